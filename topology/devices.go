@@ -1,0 +1,184 @@
+package topology
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Kind is what a device is for.
+type Kind string
+
+// The kinds of device that ranks are placed near.
+const (
+	Ethernet    Kind = "eth"
+	Fabric      Kind = "ib" // InfiniBand, RoCE, Omni-Path or Slingshot
+	GPU         Kind = "gpu"
+	Accelerator Kind = "accelerator"
+)
+
+// Vendor is a maker of GPUs.
+type Vendor string
+
+// The vendors whose GPUs we can hand out.
+const (
+	NVIDIA Vendor = "NVIDIA"
+	AMD    Vendor = "AMD"
+	Intel  Vendor = "Intel"
+)
+
+// Device is a PCI device.
+type Device struct {
+	Address    string // such as 0000:82:00.0
+	Kind       Kind
+	Vendor     Vendor   // of a GPU
+	UUID       string   // of a GPU, as its visibility variable takes it, if known
+	Fabrics    []string // such as mlx5_0
+	Interfaces []string // such as ib0
+	Port       string   // a fabric's first port that is up
+	Down       bool     // a NIC whose links are all known to be down
+	CPUs       Set      // those near it; empty if that is unknown
+}
+
+// Names returns what the device is called, the most telling name first.
+func (d *Device) Names() []string { return slices.Concat(d.Fabrics, d.Interfaces, []string{d.Address}) }
+
+// HasName reports whether the device has the name or the PCI address, which
+// may lack its domain.
+func (d *Device) HasName(name string) bool {
+	return slices.Contains(d.Names(), name) ||
+		strings.EqualFold(d.Address, name) || strings.EqualFold(d.Address, "0000:"+name)
+}
+
+// ReadDevices fills in the NICs, GPUs and accelerators under root, in the order
+// of their addresses.
+func (t *Topology) ReadDevices(root string) {
+	top := directory(root)
+	bus := top.sub("sys/bus/pci/devices")
+	fabrics := namesByAddress(top.sub("sys/class/infiniband"), top.sub("sys/class/cxi"))
+	interfaces := namesByAddress(top.sub("sys/class/net"))
+	for _, address := range bus.names() {
+		dir := bus.sub(address)
+		d := Device{Address: address, Fabrics: fabrics[address], Interfaces: interfaces[address]}
+		class := strings.TrimPrefix(dir.text("class"), "0x")
+		switch {
+		case len(d.Fabrics) > 0 || hasAnyPrefix(class, "0207", "0208", "0c06"):
+			d.Kind = Fabric
+		case len(d.Interfaces) > 0 || hasAnyPrefix(class, "02"):
+			d.Kind = Ethernet
+		case hasAnyPrefix(class, "03", "12") && d.identifyGPU(top, dir):
+			d.Kind = GPU
+		case hasAnyPrefix(class, "12", "0b40") && d.Vendor == "":
+			d.Kind = Accelerator
+		default:
+			continue
+		}
+		d.readLinks(top.sub("sys/class"))
+		d.CPUs = t.cpusNear(dir)
+		t.Devices = append(t.Devices, d)
+	}
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+}
+
+// namesByAddress lists the entries of sysfs classes by their PCI device. That
+// is the nearest one up the path: virtio puts a level in between.
+func namesByAddress(classes ...directory) map[string][]string {
+	names := map[string][]string{}
+	for _, class := range classes {
+		for _, name := range class.names() {
+			path, _ := filepath.EvalSymlinks(string(class.sub(name).sub("device")))
+			for _, part := range slices.Backward(strings.Split(path, "/")) {
+				if isPCIAddress(part) {
+					names[part] = append(names[part], name)
+					break
+				}
+			}
+		}
+	}
+	return names
+}
+
+func isPCIAddress(name string) bool {
+	return strings.Count(name, ":") == 2 && strings.Count(name, ".") == 1 && strings.Trim(name, "0123456789abcdef:.") == ""
+}
+
+// identifyGPU reports whether the device is a GPU that this user can compute on.
+func (d *Device) identifyGPU(top, dir directory) bool {
+	driver := top.sub("proc/driver/nvidia/gpus").sub(d.Address)
+	switch vendor := dir.text("vendor"); {
+	case vendor == "0x10de" || len(driver.names()) > 0:
+		d.Vendor = NVIDIA
+		facts := map[string]string{}
+		for line := range strings.Lines(driver.text("information")) {
+			key, value, _ := strings.Cut(line, ":")
+			facts[key] = strings.TrimSpace(value)
+		}
+		if uuid := facts["GPU UUID"]; !strings.Contains(uuid, "?") {
+			d.UUID = uuid
+		}
+		return top != "/" || canOpen("/dev/nvidia"+facts["Device Minor"])
+	case vendor == "0x1002":
+		d.Vendor = AMD
+		if id := dir.text("unique_id"); id != "" {
+			d.UUID = "GPU-" + id
+		}
+	case vendor == "0x8086" && strings.HasPrefix(dir.text("class"), "0x03"):
+		d.Vendor = Intel
+	default:
+		return false
+	}
+	render := dir.sub("drm").numbered("renderD")
+	return top != "/" || len(render) > 0 && canOpen("/dev/dri/renderD"+strconv.Itoa(render[0]))
+}
+
+// canOpen tells which GPUs a container or a cgroup hides: sysfs shows them
+// all, while the vendors' libraries number only the rest. Opening one would
+// wake it, which can take seconds. NVIDIA's files appear on first use, so where
+// there are none at all, nothing is hidden.
+func canOpen(device string) bool {
+	err := unix.Access(device, unix.R_OK|unix.W_OK)
+	if errors.Is(err, os.ErrNotExist) && strings.HasPrefix(device, "/dev/nvidia") && device != "/dev/nvidia" {
+		return unix.Access("/dev/nvidiactl", unix.F_OK) != nil
+	}
+	return err == nil
+}
+
+func (d *Device) readLinks(classes directory) {
+	if len(d.Fabrics) == 0 {
+		d.Down = len(d.Interfaces) > 0 && !slices.ContainsFunc(d.Interfaces, func(name string) bool {
+			return classes.sub("net").sub(name).text("operstate") != "down"
+		})
+		return
+	}
+	ports := classes.sub("infiniband").sub(d.Fabrics[0]).sub("ports")
+	for _, port := range ports.names() {
+		if d.Down = ports.sub(port).text("state") == "1: DOWN"; !d.Down {
+			d.Port = port
+			return
+		}
+	}
+}
+
+func (t *Topology) cpusNear(device directory) Set {
+	if id, err := strconv.Atoi(device.text("numa_node")); err == nil {
+		if i := slices.IndexFunc(t.Nodes, func(n Node) bool { return n.ID == id && !n.CPUs.Empty() }); i >= 0 {
+			return t.Nodes[i].CPUs
+		}
+	}
+	cpus := device.mask("local_cpus").And(t.Online)
+	switch {
+	case len(t.Objects(NUMA)) == 1:
+		return t.Online
+	case cpus.Equal(t.Online): // the kernel's way to say that it does not know
+		return nil
+	}
+	return cpus
+}
