@@ -1,0 +1,45 @@
+package pmi
+
+import (
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Conn is a socket that a rank's requests are being read from.
+type Conn struct {
+	socket *os.File
+	done   chan struct{}
+}
+
+func newConn(socket *os.File) *Conn { return &Conn{socket, make(chan struct{})} }
+
+func (c *Conn) finish() {
+	c.socket.Close()
+	close(c.done)
+}
+
+// Drain returns once all that the rank sent has been acted on, even if a child
+// of the rank still holds the other end. An exit status means little before
+// that: MPICH 5 sends abort and may then exit 0.
+func (c *Conn) Drain() {
+	if raw, err := c.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
+	<-c.done
+}
+
+// replier writes whole replies, for the reader and for held requests alike.
+type replier struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+// write ignores errors: a rank that has gone may still have requests to read.
+func (r *replier) write(reply []byte) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, _ = r.w.Write(reply)
+}
