@@ -1,0 +1,265 @@
+// Package agent does one host's part of a job: it places and starts ranks,
+// serves them PMI, carries their streams, and leaves nothing behind. The same
+// code runs inside the launcher for this host, and over SSH for others.
+package agent
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gompiexec/launcher/process"
+	"gompiexec/launcher/sockets"
+	"gompiexec/launcher/streams"
+	"gompiexec/launcher/wire"
+	"gompiexec/pmi"
+	"gompiexec/rankmap"
+	"gompiexec/topology"
+	"gompiexec/usage"
+)
+
+// Options says where an agent runs.
+type Options struct {
+	// Remote is set in a process other than the launcher's, whose ranks must be
+	// given the launcher's environment, resource limits and umask.
+	Remote bool
+	// Alone is set if the job has no other host, so that nobody needs to know
+	// who this one is.
+	Alone bool
+}
+
+type agent struct {
+	Options
+	link   wire.Link
+	number int // of this host
+
+	job       *wire.Job
+	guard     *guard
+	store     *pmi.Host
+	pmix      *sockets.Loopback // nil if the host has no loopback
+	collector *streams.Collector
+	feeder    *streams.Feeder
+	meter     *usage.Meter
+	name      string // of this host
+	exits     *wire.ExitBatch
+	planned   []rankmap.Binding // for the next world
+
+	starting sync.WaitGroup // worlds whose ranks are being started
+	running  sync.WaitGroup // ranks whose end is not yet reported
+	killed   chan struct{}
+	kill     func()
+
+	mu    sync.Mutex
+	ranks map[pmi.Proc]*rank // those that are alive
+	// ending is a signal that ranks get as soon as they start.
+	ending syscall.Signal
+}
+
+// Serve runs one job. It returns when the job is finished or the launcher is
+// lost, with every rank ended and nothing left behind.
+func Serve(link wire.Link, options Options) {
+	a := &agent{Options: options, link: link, ranks: map[pmi.Proc]*rank{}, killed: make(chan struct{})}
+	a.kill = sync.OnceFunc(func() {
+		close(a.killed)
+		a.signal(unix.SIGKILL)
+	})
+	a.exits = wire.NewExitBatch(a.send)
+	a.send(a.hello())
+
+	finished := make(chan struct{})
+	finish := sync.OnceFunc(func() {
+		go func() {
+			defer close(finished)
+			a.finish()
+		}()
+	})
+	go func() {
+		for {
+			frame, err := link.Receive()
+			if err != nil {
+				break
+			}
+			if m, ok := frame.Message.(*wire.Finish); ok {
+				if m.Kill {
+					a.kill()
+				}
+				finish()
+			} else {
+				a.handle(frame)
+			}
+		}
+		if a.kill(); a.collector != nil {
+			a.collector.Abandon()
+		}
+		finish()
+	}()
+	<-finished
+	a.send(&wire.Done{})
+}
+
+// send leaves it to the link to say who we are.
+func (a *agent) send(m wire.Message) { a.link.Send(wire.Frame{Message: m}) }
+
+func (a *agent) hello() *wire.Hello {
+	var names unix.Utsname
+	_ = unix.Uname(&names)
+	hello := &wire.Hello{Hostname: unix.ByteSliceToString(names.Nodename[:]), CPUs: runtime.NumCPU(), Local: !a.Remote}
+	if !a.Alone {
+		// Containers share a kernel, yet are different hosts.
+		boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+		network, _ := os.Readlink("/proc/self/ns/net")
+		hello.Identity = fmt.Sprint(hello.Hostname, string(boot), network, os.Getuid())
+		hello.BusyPorts = sockets.ListeningPorts()
+	}
+	return hello
+}
+
+// handle must not block.
+func (a *agent) handle(frame wire.Frame) {
+	switch m := frame.Message.(type) {
+	case *wire.Survey:
+		go a.survey(m)
+	case *wire.Job:
+		if err := a.begin(m, frame.Hosts[0]); err != nil {
+			a.fail(err)
+		}
+	}
+	if a.job == nil {
+		return
+	}
+	switch m := frame.Message.(type) {
+	case *wire.World:
+		if err := a.addWorld(m); err != nil {
+			a.fail(err)
+		}
+	case *wire.Bindings:
+		a.planned = m.ByLocalRank
+	case *wire.AskIdle:
+		a.send(&wire.Idle{Ranks: a.idleRanks()})
+	case *wire.Query:
+		go func(name string) { a.send(&wire.Usage{ID: m.ID, Report: a.meter.Report(name, m.Detail)}) }(a.name)
+	case *wire.PMI:
+		a.store.Handle(m.Message)
+	case *wire.OutputTaken:
+		a.collector.Taken(m)
+	case *wire.Input:
+		a.feeder.Put(m)
+	case *wire.Signal:
+		if a.signal(m.Signal); m.Signal == unix.SIGTSTP {
+			a.send(&wire.Suspended{})
+		}
+	}
+}
+
+func (a *agent) fail(err error) {
+	a.send(&wire.Failed{Status: wire.StatusLaunchFailure, Cause: err.Error()})
+}
+
+func (a *agent) survey(m *wire.Survey) {
+	t, err := topology.ReadHost()
+	if err != nil {
+		a.fail(err)
+		return
+	}
+	if m.Devices {
+		t.ReadDevices("/")
+	}
+	host := rankmap.Host{Topology: t, Env: map[string]string{}}
+	for _, name := range rankmap.DeviceVariables() {
+		if value, ok := os.LookupEnv(name); ok {
+			host.Env[name] = value
+		}
+	}
+	a.send(&wire.Hardware{Host: host})
+}
+
+// begin prepares for ranks, while the launcher may still be reaching other hosts.
+func (a *agent) begin(job *wire.Job, number int) (err error) {
+	process.AdoptOrphans()
+	if a.guard, err = startGuard(); err != nil {
+		return err
+	}
+	a.collector, a.feeder = streams.NewCollector(job.Output, a.send), streams.NewFeeder()
+	a.store = pmi.NewHost(pmi.Config{
+		Number: number, KeepGoing: job.KeepGoing, Dir: a.guard.dir, Leftover: a.guard.note,
+		Send: func(m pmi.Message) { a.send(&wire.PMI{Message: m}) },
+	})
+	if a.pmix, _ = sockets.ListenLoopback(); a.pmix != nil { // without it, PMI-1 and PMI-2 still work
+		go a.pmix.Serve(a.store.ServePMIx)
+	}
+	a.meter = usage.NewMeter("/", a.guard.mark.Processes)
+	a.job, a.number = job, number
+	return nil
+}
+
+// idleRanks returns the live ranks that are in no fence.
+func (a *agent) idleRanks() (idle []pmi.Proc) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for proc, r := range a.ranks {
+		if r.client.Stage() != pmi.InFence {
+			idle = append(idle, proc)
+		}
+	}
+	return idle
+}
+
+// signal reaches each rank's process group, so that it passes wrapper scripts.
+func (a *agent) signal(signal syscall.Signal) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	ends := signal == unix.SIGKILL || signal == unix.SIGTERM || signal == unix.SIGINT || signal == unix.SIGHUP
+	if ends && a.ending != unix.SIGKILL {
+		a.ending = signal
+	}
+	for _, r := range a.ranks {
+		if r.signal(signal); ends {
+			r.signal(unix.SIGCONT) // a stopped rank could not act on it
+		}
+	}
+}
+
+// patience is how long we wait for the kernel to end a killed process.
+const patience = 10 * time.Second
+
+func (a *agent) finish() {
+	if a.job == nil {
+		return
+	}
+	a.starting.Wait()
+	a.collector.Linger(a.killed)
+	select {
+	case <-a.killed: // ranks that we reap ourselves spare the sweep a second look
+		a.awaitRanks(20 * time.Millisecond)
+	default:
+	}
+	a.guard.mark.Sweep(patience)
+	a.awaitRanks(time.Second)
+	a.exits.Flush()
+	if a.meter.Stop(); a.job.FinalUsage {
+		a.send(&wire.Usage{ID: wire.FinalQuery, Report: a.meter.Report(a.name, true)})
+	}
+	if a.pmix != nil {
+		a.pmix.Close()
+	}
+	a.guard.dismiss()
+	a.feeder.Put(&wire.Input{})
+	a.collector.Finish()
+}
+
+func (a *agent) awaitRanks(limit time.Duration) {
+	ended := make(chan struct{})
+	go func() {
+		a.running.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(limit):
+	}
+}

@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gompiexec/pmi"
+)
+
+// A rank's environment is built in layers, each over the one before: the
+// agent's own, the launcher's, our defaults, the user's options, and what tells
+// the rank its place in the job.
+
+// A name that ends in * stands for all names that start so.
+var (
+	// outerJob describes a job that we were started in, and would mislead ranks.
+	outerJob = []string{
+		"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID", "PMI_HOSTNAME", "PMI_KVSNAME",
+		"PMI_LOCAL_*", "PMI_UNIVERSE_SIZE", "PMI_CONTROL_*", "PMI_SHARED_SECRET", "PMI_TOTALVIEW", "PALS_*", "PMIX_*",
+		"MPI_LOCALRANKID", "MPI_LOCALNRANKS", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "OMPI_COMM_WORLD_*", "OMPI_UNIVERSE_SIZE",
+		"OMPI_PARENT_PORT", "OMPI_MCA_ess*", "OMPI_MCA_pmix", "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_hnp_uri",
+		"OMPI_MCA_orte_local_daemon_uri", "OMPI_MCA_orte_launch", "OMPI_MCA_orte_precondition_transports", "GOMPIEXEC_JOB_ID",
+	}
+	pmixSettings = []string{"PMIX_MCA_*", "PMIX_DEBUG", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX"}
+	// hostBound makes sense only on the host where it was set.
+	hostBound = []string{
+		"HOSTNAME", "HOST", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "SSH_*", "XDG_RUNTIME_DIR", "XDG_SESSION_*",
+		"DBUS_SESSION_BUS_ADDRESS", "KRB5CCNAME", "SLURMD_*", "SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS",
+		"SLURM_TASK_PID", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_TOPOLOGY_ADDR*", "SLURM_CPU_BIND*", "SLURM_STEP*",
+		"PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "LSB_BIND_*",
+	}
+	// account belongs to the login, which may be another user's on this host.
+	account = []string{"HOME", "USER", "LOGNAME", "SHELL", "MAIL"}
+)
+
+func matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		prefix, isPrefix := strings.CutSuffix(pattern, "*")
+		return name == pattern || isPrefix && strings.HasPrefix(name, prefix)
+	})
+}
+
+// Forwardable returns the variables of this process that other hosts should get.
+func Forwardable(except []string) []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return matches(hostBound, name) || matches(except, name)
+	})
+}
+
+type environment map[string]string
+
+func (e environment) set(variables ...string) {
+	for _, variable := range variables {
+		if name, value, found := strings.Cut(variable, "="); found {
+			e[name] = value
+		}
+	}
+}
+
+// without lists the variables, less those that others will set.
+func (e environment) without(others []string) []string {
+	for _, variable := range others {
+		name, _, _ := strings.Cut(variable, "=")
+		delete(e, name)
+	}
+	list := make([]string, 0, len(e))
+	for name, value := range e {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+// sharedEnv is the layers that all commands of a world have in common.
+type sharedEnv struct {
+	inherited environment
+	defaults  []string
+	fixed     []string
+}
+
+func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
+	s := sharedEnv{inherited: environment{}}
+	s.inherited.set(os.Environ()...)
+	if w.Remote {
+		s.inherited.set(w.job.Env...)
+		if own := os.Getenv("USER"); own != "" && s.inherited["USER"] != own {
+			for _, name := range account {
+				s.inherited[name] = os.Getenv(name)
+			}
+		}
+	}
+	maps.DeleteFunc(s.inherited, func(name, _ string) bool {
+		return matches(w.job.Unset, name) || matches(outerJob, name) && !matches(pmixSettings, name)
+	})
+
+	netName := w.Hosts[w.number]
+	if w.job.Interface != "" {
+		var err error
+		if netName, err = interfaceAddress(w.job.Interface); err != nil {
+			return s, err
+		}
+	}
+	s.defaults = []string{
+		"GFORTRAN_UNBUFFERED_PRECONNECTED=y",
+		"MPIR_CVAR_PMI_VERSION=1", // offered both PMI-1 and PMIx, MPICH 5 would give up
+		"MPIR_CVAR_CH3_INTERFACE_HOSTNAME=" + netName,
+		"PMI_HOSTNAME=" + netName,
+		fmt.Sprintf("OMPI_MCA_orte_precondition_transports=%016x-%.16s", w.Secret, w.APID), // PSM2's job key
+	}
+	if w.oversubscribed {
+		s.defaults = append(s.defaults, "OMPI_MCA_mpi_oversubscribe=1") // or Open MPI 4 spins
+	}
+
+	size, localSize := strconv.Itoa(w.size), strconv.Itoa(len(w.ranks))
+	s.fixed = []string{
+		"GOMPIEXEC_JOB_ID=" + w.job.ID,
+		"PMI_FD=" + strconv.Itoa(pmiFD()), "PMI_SIZE=" + size, "PMI_UNIVERSE_SIZE=" + size, "PMI_JOBID=" + w.job.ID,
+		"PMI_LOCAL_SIZE=" + localSize, "MPI_LOCALNRANKS=" + localSize, "PALS_LOCAL_SIZE=" + localSize,
+		"OMPI_COMM_WORLD_SIZE=" + size, "OMPI_COMM_WORLD_LOCAL_SIZE=" + localSize,
+		"OMPI_UNIVERSE_SIZE=" + strconv.Itoa(max(w.size, w.Universe)),
+		"PALS_APID=" + w.APID, "PALS_APINFO=" + apinfoPath, "PALS_SPOOL_DIR=" + w.guard.dir,
+		"PALS_NODEID=" + strconv.Itoa(slices.Index(w.Layout.Hosts(), w.number)),
+		"PMI_CONTROL_PORT=" + w.ControlPorts, "PMI_SHARED_SECRET=" + strconv.FormatUint(w.Secret, 10),
+	}
+	if w.Parent != nil {
+		s.fixed = append(s.fixed, "PMI_SPAWNED=1")
+	}
+	if w.pmix != nil {
+		s.fixed = append(s.fixed, pmi.PMIxEnv(&w.World.World, w.number, w.pmix.Address)...)
+	}
+	return s, nil
+}
+
+func (w *world) commandEnv(p *program, s sharedEnv) environment {
+	env := make(environment, len(s.inherited)+len(s.defaults)+len(s.fixed))
+	env.set(s.defaults...)
+	for name, value := range s.inherited {
+		if !p.Selective || matches(p.Inherit, name) {
+			env[name] = value
+		}
+	}
+	env["PWD"] = p.dir
+	env.set(w.Env...)
+	env.set(p.Env...)
+	env.set(s.fixed...)
+	return env
+}
+
+// rankEnv has both Hydra's and Open MPI's names, as wrapper scripts read either.
+func (w *world) rankEnv(r *rank) []string {
+	rank, local := strconv.Itoa(r.proc.Rank), strconv.Itoa(r.Local)
+	return append([]string{
+		"PMI_RANK=" + rank, "PMIX_RANK=" + rank, "OMPI_COMM_WORLD_RANK=" + rank, "PALS_RANKID=" + rank,
+		"MPI_LOCALRANKID=" + local, "PMI_LOCAL_RANK=" + local, "PALS_LOCAL_RANKID=" + local,
+		"OMPI_COMM_WORLD_LOCAL_RANK=" + local, "OMPI_COMM_WORLD_NODE_RANK=" + local,
+	}, r.binding.Env...)
+}
+
+// interfaceAddress returns an address of a network interface, IPv4 if it has one.
+func interfaceAddress(name string) (string, error) {
+	link, err := net.InterfaceByName(name)
+	if err != nil {
+		return "", fmt.Errorf("there is no network interface %s", name)
+	}
+	addresses, _ := link.Addrs() // IPv4 first
+	for _, address := range addresses {
+		if network, ok := address.(*net.IPNet); ok && !network.IP.IsLinkLocalUnicast() {
+			return network.IP.String(), nil
+		}
+	}
+	return "", fmt.Errorf("the network interface %s has no address", name)
+}

@@ -1,0 +1,143 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"gompiexec/launcher/wire"
+)
+
+// program is a command, resolved on this host.
+type program struct {
+	*wire.Command
+	dir    string
+	search string // directories to look for it in
+	env    []string
+	path   string // empty if it differs from rank to rank
+}
+
+// startError is a failure that concerns one rank.
+type startError struct{ wire.Failed }
+
+func (e *startError) Error() string { return e.Cause }
+
+func (r *rank) failure(status int, cause string) error {
+	return &startError{wire.Failed{Status: status, Proc: &r.proc, Cause: cause}}
+}
+
+// newProgram resolves the command of a rank, the first that has it here.
+func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
+	p := &program{Command: &w.Commands[r.App]}
+	p.dir = p.Dir
+	if err := checkDirectory(p.dir); err != nil {
+		if p.DirIsGiven {
+			return nil, r.failure(wire.StatusLaunchFailure, fmt.Sprintf("cannot start in %s: %v", p.Dir, err))
+		}
+		if p.dir = os.Getenv("HOME"); checkDirectory(p.dir) != nil {
+			p.dir = "/"
+		}
+		if warning := fmt.Sprintf("cannot enter %s, so ranks start in %s", p.Dir, p.dir); !slices.Contains(w.warnings, warning) {
+			w.warnings = append(w.warnings, warning)
+		}
+	}
+	env := w.commandEnv(p, shared)
+	p.search = cmp.Or(env["PATH"], os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin") + ":."
+	if p.Path != "" {
+		p.search = p.Path + ":" + p.search
+	}
+	p.env = env.without(w.rankEnv(r))
+	if p.PerRank {
+		return p, nil
+	}
+	var err error
+	p.path, err = p.find(r, p.Args[0])
+	return p, err
+}
+
+func checkDirectory(dir string) error { return unix.Access(dir+"/.", unix.X_OK) }
+
+// find looks as a shell does, but in -path first and in the working directory last.
+func (p *program) find(r *rank, name string) (string, error) {
+	candidates := []string{name}
+	if !strings.Contains(name, "/") {
+		candidates = nil
+		for dir := range strings.SplitSeq(p.search, ":") {
+			candidates = append(candidates, cmp.Or(dir, ".")+"/"+name)
+		}
+	}
+	var obstacle error = unix.ENOENT
+	for _, path := range candidates {
+		absolute := path
+		if !filepath.IsAbs(path) {
+			absolute = p.dir + "/" + path
+		}
+		var stat unix.Stat_t
+		err := unix.Stat(absolute, &stat)
+		if err != nil && len(candidates) > 1 {
+			continue
+		}
+		if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+			err = unix.EISDIR
+		}
+		if obstacle = cmp.Or(err, unix.Access(absolute, unix.X_OK)); obstacle == nil {
+			return path, nil
+		}
+	}
+	if errors.Is(obstacle, unix.ENOENT) || errors.Is(obstacle, unix.ENOTDIR) {
+		return "", r.failure(wire.StatusNotFound, "was not found\nhint: the program must be on every host: at that path, or else in -path, PATH or the working directory")
+	}
+	return "", r.execFailure(obstacle)
+}
+
+func (r *rank) execFailure(err error) error {
+	errno := syscall.Errno(0)
+	errors.As(err, &errno)
+	switch errno {
+	case unix.ENOENT:
+		return r.failure(wire.StatusNotFound, "cannot be executed: its interpreter or loader was not found")
+	case unix.EMFILE, unix.ENFILE, unix.EAGAIN, unix.ENOMEM, unix.EBADF:
+		return r.failure(wire.StatusLaunchFailure, fmt.Sprintf("cannot be started: %v\nhint: use fewer ranks per host, or raise ulimit -Hn and ulimit -u", err))
+	case 0:
+		return r.failure(wire.StatusLaunchFailure, fmt.Sprintf("cannot be started: %v", err))
+	default:
+		return r.failure(wire.StatusCannotExecute, fmt.Sprintf("cannot be executed: %v", err))
+	}
+}
+
+// resolve returns the file and arguments for one rank.
+func (p *program) resolve(r *rank) (path string, args []string, err error) {
+	if !p.PerRank {
+		return p.path, p.Args, nil
+	}
+	fill := strings.NewReplacer("%t", strconv.Itoa(r.Rank.Rank), "%o", strconv.Itoa(r.offset))
+	for _, arg := range p.Args {
+		args = append(args, fill.Replace(arg))
+	}
+	path, err = p.find(r, args[0])
+	return path, args, err
+}
+
+// isShellScript reports whether a file that the kernel cannot execute is text,
+// which a shell would run although it has no #! line.
+func isShellScript(dir, path string) bool {
+	if !filepath.IsAbs(path) {
+		path = dir + "/" + path
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head := make([]byte, 128)
+	n, _ := file.Read(head)
+	return !slices.Contains(head[:n], 0)
+}

@@ -1,0 +1,126 @@
+package cmdline
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/google/shlex"
+
+	"gompiexec/machines"
+)
+
+// maxFileDepth stops files of options that name each other.
+const maxFileDepth = 8
+
+func readFile(path string, read func(*os.File) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return fromFile(read(file))
+}
+
+func readWords(path string, use func(words []string) error) error {
+	return readFile(path, func(file *os.File) error { return eachLineOfWords(path, file, use) })
+}
+
+// eachLineOfWords quotes as a shell does, but expands nothing. A final backslash
+// continues a line.
+func eachLineOfWords(name string, r io.Reader, use func(words []string) error) error {
+	var text strings.Builder
+	flush := func() error {
+		words, err := shlex.Split(text.String())
+		if text.Reset(); err != nil {
+			return errors.New("a quote is not closed")
+		}
+		if len(words) == 0 {
+			return nil
+		}
+		return use(words)
+	}
+	err := machines.EachLine(name, r, func(line string) error {
+		if strings.HasPrefix(line, "#") {
+			return nil
+		}
+		if backslashes := len(line) - len(strings.TrimRight(line, `\`)); backslashes%2 == 1 {
+			text.WriteString(line[:len(line)-1] + " ")
+			return nil
+		}
+		text.WriteString(line)
+		return flush()
+	})
+	if err == nil {
+		if err = flush(); err != nil {
+			return fmt.Errorf("%s: last line: %w", name, err)
+		}
+	}
+	return err
+}
+
+// readOnlyOptions reads a line of a file that may not name a program.
+func (p *parser) readOnlyOptions(words []string) error {
+	if p.fileDepth++; p.fileDepth > maxFileDepth {
+		return errors.New("files of options name each other")
+	}
+	rest, err := p.readOptions(words)
+	if p.fileDepth--; err == nil && len(rest) > 0 {
+		return fmt.Errorf("%q is not an option", rest[0])
+	}
+	return err
+}
+
+func (p *parser) readDefaultsFile() error {
+	if path := os.Getenv("HYDRA_CONFIG_FILE"); path != "" {
+		return readWords(path, p.readOnlyOptions)
+	}
+	return nil
+}
+
+func setConfigFile(p *parser, path string) error {
+	if p.configFile != "" {
+		return errors.New("there can be only one file of commands")
+	}
+	p.configFile = path
+	return nil
+}
+
+// readCommandFiles comes after the command line, whose options for "this
+// command" then hold for each command of the file.
+func (p *parser) readCommandFiles() error {
+	if p.configFile == "" && p.MultiProg == nil {
+		return nil
+	}
+	if len(p.Commands) > 0 || p.configFile != "" && p.MultiProg != nil {
+		return errors.New("commands come from the command line, -configfile or --multi-prog, but from only one")
+	}
+	if p.MultiProg != nil {
+		p.addCommand(nil)
+		return nil
+	}
+	shared := p.command
+	shared.Env, shared.Inherit, shared.Hosts = slices.Clip(shared.Env), slices.Clip(shared.Inherit), nil
+	hosts := p.command.Hosts
+	p.command = shared
+	err := readWords(p.configFile, func(words []string) error {
+		before := len(p.Commands)
+		err := p.readCommands(words)
+		if len(p.Commands) > before { // else the line's options go on to the next
+			p.command = shared
+		}
+		return err
+	})
+	if p.command = (Command{}); err == nil && len(p.Commands) == 0 {
+		return fmt.Errorf("%s names no program", p.configFile)
+	}
+	for i := range p.Commands {
+		if p.Commands[i].Hosts == nil {
+			p.Commands[i].Hosts = hosts
+		}
+	}
+	return err
+}

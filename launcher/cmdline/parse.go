@@ -1,0 +1,334 @@
+package cmdline
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"gompiexec/apinfo"
+	"gompiexec/launcher/wire"
+	"gompiexec/rankmap"
+)
+
+// option is a row of a table. Its fields are constants, so that a table costs a
+// launch nothing to build.
+type option struct {
+	names string // separated by blanks, as people usually write them
+	value string // what it takes, for the help; see arity
+	help  string
+	set   func(p *parser, value string) error
+
+	heading string // starts a group of options
+	common  bool   // shown by --help
+	env     string // variables that give its default
+	mca     string // Open MPI parameters that act as it
+	refusal string // why we do not do it
+}
+
+// pair is the value of an option that takes NAME=VALUE as one word or two, and
+// twoWords that of one that always takes two.
+const (
+	pair     = "NAME[=]VALUE"
+	twoWords = "KEY VALUE"
+)
+
+func (o *option) isFlag() bool      { return o.value == "" }
+func (o *option) isOptional() bool  { return strings.HasPrefix(o.value, "[") }
+func (o *option) firstName() string { name, _, _ := strings.Cut(o.names, " "); return name }
+
+func (o *option) hasName(name string) bool {
+	for known := range strings.SplitSeq(o.names, " ") {
+		if strings.TrimLeft(known, "-") == name {
+			return true
+		}
+	}
+	return false
+}
+
+// parser is a Request in the making.
+type parser struct {
+	Request
+	table   []option
+	command Command // the one whose options are being read
+	given   map[*option]bool
+
+	separator  string
+	configFile string
+	fileDepth  int
+	globalDir  string
+	globalPath string
+	inherit    wire.Command // -genvlist and its kin
+	inherits   []bool       // by command: it has its own -envlist or the like
+	ownInherit bool
+	countedBy  string // which of -n and -c this command has
+	distDevice string
+}
+
+// Parse reads the arguments that follow the program's name. Its errors are
+// errors of usage.
+func Parse(args []string) (*Request, error) {
+	if asksForStat(args) {
+		return parseStat(args)
+	}
+	p := &parser{table: launchOptions[:], given: map[*option]bool{}, separator: ":"}
+	p.Request = Request{
+		Apinfo: apinfo.DefaultVersion, Grace: 30 * time.Second,
+		Access: wire.Access{Timeout: time.Minute, FanOut: defaultFanOut},
+	}
+	if err := p.readDefaultsFile(); err != nil {
+		return nil, err
+	}
+	if err := p.readCommands(args); err != nil {
+		return nil, err
+	}
+	if p.Mode != PrintText {
+		if err := p.finish(); err != nil {
+			return nil, err
+		}
+	}
+	return &p.Request, nil
+}
+
+// defaultFanOut is explained in docs/performance.md.
+const defaultFanOut = 64
+
+// readCommands reads commands that the separator divides.
+func (p *parser) readCommands(args []string) error {
+	for first := true; ; first = false {
+		rest, err := p.readOptions(args)
+		if err != nil || p.Mode == PrintText {
+			return err
+		}
+		end := slices.Index(rest, p.separator)
+		if end < 0 {
+			end = len(rest)
+		}
+		switch {
+		case end > 0:
+			p.addCommand(rest[:end])
+		case !first || len(rest) > 0:
+			return fmt.Errorf("a program is missing beside %q\nhint: to pass %[1]q to a program, choose another --separator", p.separator)
+		}
+		if end == len(rest) {
+			return nil
+		}
+		args = rest[end+1:]
+	}
+}
+
+func (p *parser) addCommand(args []string) {
+	p.command.Args = args
+	p.Commands, p.inherits = append(p.Commands, p.command), append(p.inherits, p.ownInherit)
+	p.command, p.countedBy, p.ownInherit = Command{}, "", false
+}
+
+// readOptions applies the options at the start of args, and returns the rest.
+// urfave/cli takes no option with two values, and no two spellings of one, so
+// each is first rewritten as --name=value.
+func (p *parser) readOptions(args []string) (rest []string, err error) {
+	words, flags, rest, err := p.normalize(args)
+	if err != nil || len(flags) == 0 {
+		return rest, err
+	}
+	var failure error
+	app := &cli.App{
+		Name: "gompiexec", Compiled: time.Unix(0, 0), HideHelp: true, Writer: io.Discard, ErrWriter: io.Discard,
+		Action:       func(*cli.Context) error { return nil },
+		OnUsageError: func(_ *cli.Context, err error, _ bool) error { return cmp.Or(failure, err) },
+	}
+	for name, o := range flags {
+		app.Flags = append(app.Flags, &cli.GenericFlag{Name: name, Value: setter(func(value string) error {
+			failure = p.apply(o, spelling(o, name), value)
+			return failure
+		})})
+	}
+	return rest, app.Run(append([]string{app.Name}, words...))
+}
+
+// setter is a cli.Generic.
+type setter func(string) error
+
+func (s setter) Set(value string) error { return s(value) }
+func (setter) String() string           { return "" }
+
+func spelling(o *option, name string) string {
+	for known := range strings.SplitSeq(o.names, " ") {
+		if strings.TrimLeft(known, "-") == name {
+			return known
+		}
+	}
+	return name
+}
+
+func (p *parser) apply(o *option, name, value string) error {
+	p.given[o] = true
+	if o.set == nil {
+		return nil
+	}
+	if err := o.set(p, value); errors.As(err, new(complete)) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// complete is an error that needs no option's name in front, as it names a file.
+type complete struct{ error }
+
+func fromFile(err error) error {
+	if err == nil {
+		return nil
+	}
+	return complete{err}
+}
+
+func (p *parser) find(name string) *option {
+	for i := range p.table {
+		if p.table[i].hasName(name) {
+			return &p.table[i]
+		}
+	}
+	return nil
+}
+
+func (p *parser) normalize(args []string) (words []string, flags map[string]*option, rest []string, err error) {
+	flags = map[string]*option{}
+	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
+		typed := args[0]
+		if args = args[1:]; typed == "--" {
+			break
+		}
+		name, value, hasValue := strings.Cut(strings.TrimPrefix(typed[1:], "-"), "=")
+		o := p.find(name)
+		if count := strings.TrimPrefix(name, "n"); o == nil && !hasValue && name != count && p.Mode != Stat && strings.Trim(count, "0123456789") == "" {
+			o, name, value, hasValue = p.find("n"), "n", count, true // srun's -n2
+		}
+		typed, _, _ = strings.Cut(typed, "=")
+		switch {
+		case o == nil:
+			return nil, nil, nil, p.unknown(typed, name)
+		case o.refusal != "":
+			return nil, nil, nil, fmt.Errorf("%s is not supported\nhint: %s", typed, o.refusal)
+		case o.isFlag() && hasValue:
+			return nil, nil, nil, fmt.Errorf("%s takes no value", typed)
+		case !o.isFlag() && !o.isOptional() && !hasValue:
+			if len(args) == 0 {
+				return nil, nil, nil, fmt.Errorf("%s needs %s", typed, o.value)
+			}
+			value, args = args[0], args[1:]
+		}
+		if o.value == twoWords || o.value == pair && !strings.Contains(value, "=") {
+			if len(args) == 0 {
+				return nil, nil, nil, fmt.Errorf("%s needs a value for %s", typed, value)
+			}
+			value, args = value+"="+args[0], args[1:]
+		}
+		words, flags[name] = append(words, "--"+name+"="+value), o
+	}
+	return words, flags, args, nil
+}
+
+func (p *parser) unknown(typed, name string) error {
+	var flags []cli.Flag
+	for _, o := range p.table {
+		for known := range strings.SplitSeq(o.names, " ") {
+			if known = strings.TrimLeft(known, "-"); o.refusal == "" && len(known) > 1 {
+				flags = append(flags, &cli.BoolFlag{Name: known})
+			}
+		}
+	}
+	hint := "--help-all lists the options"
+	if near := strings.TrimLeft(cli.SuggestFlag(flags, strings.ToLower(name), true), "-"); near != "" {
+		hint = fmt.Sprintf("did you mean %s? %s", spelling(p.find(near), near), hint)
+	}
+	return fmt.Errorf("unknown option %s\nhint: %s", typed, hint)
+}
+
+// readEnvironment applies the variables of each option that was not given.
+func (p *parser) readEnvironment() error {
+	for i := range p.table {
+		o := &p.table[i]
+		variables := strings.Fields(o.env)
+		for key := range strings.FieldsSeq(o.mca) {
+			variables = append(variables, "OMPI_MCA_"+key, "PRTE_MCA_"+key)
+		}
+		for _, name := range variables {
+			if value := os.Getenv(name); value != "" && !p.given[o] {
+				if err := p.applySetting(o, name, value); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// applySetting takes a value from a variable or a parameter, where a flag has one too.
+func (p *parser) applySetting(o *option, name, value string) error {
+	if o.isFlag() && !slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(value)) {
+		return nil
+	}
+	return p.apply(o, name, value)
+}
+
+// finish applies defaults, and checks what no one option can.
+func (p *parser) finish() error {
+	if err := p.readCommandFiles(); err != nil {
+		return err
+	}
+	switch {
+	case len(p.Commands) > 0:
+	case p.Mode != Launch:
+		p.addCommand([]string{""}) // a plan needs no program
+	default:
+		return errors.New("no program to run\nhint: gompiexec -n 4 ./app; see --help")
+	}
+	if p.JSON && p.Mode == Launch && !p.ShowPlan {
+		return errors.New("--json goes with --dry-run, --show-topology, --show-apinfo, --stat or --shares")
+	}
+
+	placed := p.Policy.ChoosesCPUs()
+	if err := p.readEnvironment(); err != nil {
+		return err
+	}
+	if p.Pool == "" && (p.Mode == Shares || p.Mode == ImportUsage) {
+		return errors.New("no pool is named\nhint: add --pool DIR, or set GOMPIEXEC_POOL")
+	}
+	if !placed && !p.Policy.ChoosesCPUs() {
+		if err := p.Policy.SetIntelPinning(os.Getenv); err != nil {
+			return err
+		}
+	}
+	if p.Policy.Device == "auto" {
+		p.Policy.Device = cmp.Or(p.distDevice, "auto")
+	}
+	if p.Policy.Rankfile != nil {
+		p.Policy.Spread = rankmap.OnePerEntry
+	}
+
+	here, err := os.Getwd()
+	for i := range p.Commands {
+		c := &p.Commands[i]
+		c.Ranks = cmp.Or(c.Ranks, p.command.Ranks) // from the environment
+		c.Path, c.Dir = cmp.Or(c.Path, p.globalPath), cmp.Or(c.Dir, p.globalDir)
+		if c.DirIsGiven = c.Dir != ""; !strings.HasPrefix(c.Dir, "/") {
+			if err != nil {
+				return fmt.Errorf("cannot tell the working directory: %w\nhint: cd to one that exists, or use -wdir", err)
+			}
+			c.Dir = strings.TrimSuffix(strings.TrimSuffix(here, "/")+"/"+c.Dir, "/")
+			c.Dir = cmp.Or(c.Dir, "/")
+		}
+		if !p.inherits[i] {
+			c.Selective, c.Inherit = p.inherit.Selective, p.inherit.Inherit
+		}
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+// Package cmdline reads a command line into a Request. One table of options
+// gives the parser, the help, the manual page and the shell completions.
+package cmdline
+
+import (
+	"time"
+
+	"gompiexec/launcher/streams"
+	"gompiexec/launcher/wire"
+	"gompiexec/machines"
+	"gompiexec/rankmap"
+)
+
+// Mode is what to do. The first bare word is always the user's program, so
+// modes are options.
+type Mode int
+
+// The modes.
+const (
+	Launch Mode = iota
+	DryRun
+	ShowTopology
+	ShowApinfo
+	Stat
+	Shares
+	ImportUsage
+	StopWarm
+	PrintText // help, the version, or a generated file
+)
+
+// Request is all that the user asked for.
+type Request struct {
+	Mode    Mode
+	Text    string // for PrintText
+	Path    string // for ShowApinfo and ImportUsage
+	Stat    StatRequest
+	JSON    bool
+	Verbose bool
+
+	Commands  []Command
+	MultiProg *MultiProg
+	Env       []string // for all commands
+	Unset     []string
+	Universe  int // 0 for the default, -1 for unlimited
+	// MemoryKinds is MPI's mpi_memory_alloc_kinds.
+	MemoryKinds string
+
+	Machines     machines.List // from a file that was named
+	MachinesPath string
+	BatchSystem  string // the only one to look for, if not empty
+	Access       wire.Access
+	Interface    string
+
+	Policy       rankmap.Policy
+	MapIsGiven   bool
+	OpenMPI      bool // follow Open MPI where launchers cannot both be right
+	TopologyRoot string
+	ShowPlan     bool
+
+	Output    streams.Options
+	InputRank int
+	Apinfo    int
+
+	KeepGoing    bool
+	Timeout      time.Duration
+	Grace        time.Duration
+	GraceIsGiven bool
+	ShowStatuses bool
+	ReportUsage  bool
+	UsageFile    string
+
+	Pool            string
+	PoolWait        time.Duration
+	PoolWaitIsGiven bool
+}
+
+// Command is one program of the job.
+type Command struct {
+	wire.Command
+	Ranks int // 0 if not given
+	Soft  []rankmap.Triplet
+	Hosts machines.List
+	Arch  string
+}

@@ -1,0 +1,272 @@
+// Package fleet joins the launcher to its agents. A small job has a link to each
+// host. Past a fan-out, agents reach further agents and relay for them, so that
+// no process has many connections and a message crosses each link once.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"gompiexec/launcher/transport"
+	"gompiexec/launcher/wire"
+)
+
+// Dialer is what a Fleet needs of transport.Dialer.
+type Dialer interface {
+	Prepare(context.Context, []*wire.Target) error
+	Delegate(*wire.Target) bool
+	IsLocal(wire.Target) bool
+	Dial(context.Context, wire.Target) (wire.Link, error)
+	Wait()
+}
+
+// Config is how a Fleet reaches hosts, and reports.
+type Config struct {
+	Access wire.Access
+	Dialer Dialer
+	// Up gets every frame from every host, with its hosts filled in. Each host
+	// ends with a Done or a Lost. It must not block.
+	Up func(wire.Frame)
+	// Local serves this host. It is nil in an agent, which gives back a host that
+	// it cannot reach for the launcher to try.
+	Local func(wire.Link)
+}
+
+// Fleet is the hosts that one process reaches, directly or through others.
+type Fleet struct {
+	Config
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu      sync.Mutex
+	routes  map[int]*branch
+	targets map[int]wire.Target // those left to an agent, until they say Hello
+}
+
+// branch is a link, and the hosts behind it that have not ended.
+type branch struct {
+	head  int
+	send  func(wire.Frame)
+	hosts map[int]bool
+}
+
+// New returns a Fleet with no hosts.
+func New(config Config) *Fleet {
+	f := &Fleet{Config: config, routes: map[int]*branch{}, targets: map[int]wire.Target{}}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	return f
+}
+
+// Connect reaches more hosts, and does not block. Each will send Hello or Lost.
+func (f *Fleet) Connect(targets []wire.Target) {
+	var remote []wire.Target
+	for _, target := range targets {
+		if f.Local != nil && f.Dialer.IsLocal(target) {
+			f.startLocal(target.Number)
+		} else {
+			remote = append(remote, target)
+		}
+	}
+	if remote == nil {
+		return
+	}
+	f.tasks.Go(func() {
+		if f.Access.KeepWarm == 0 || f.Local == nil || !f.connectWarm(remote) {
+			f.connectCold(remote)
+		}
+	})
+}
+
+func (f *Fleet) connectCold(targets []wire.Target) {
+	pointers := make([]*wire.Target, len(targets))
+	for i := range targets {
+		pointers[i] = &targets[i]
+	}
+	err := f.Dialer.Prepare(f.ctx, pointers)
+	if err == nil {
+		f.branchOut(targets)
+		return
+	}
+	for _, target := range targets {
+		f.fail(target, err)
+	}
+}
+
+// connectWarm leaves the hosts to the keeper, and reports whether there is one.
+func (f *Fleet) connectWarm(targets []wire.Target) bool {
+	link, err := callKeeper(f.Access)
+	if err == nil {
+		access := f.Access
+		access.FanOut = len(targets) // only the keeper's own links stay warm
+		f.serve(link, noHost, &wire.Adopt{Access: access, Targets: targets})
+	}
+	return err == nil
+}
+
+func (f *Fleet) fail(target wire.Target, err error) {
+	f.Up(wire.Frame{Hosts: []int{target.Number}, Message: &wire.Lost{Cause: err.Error(), Retry: f.Local == nil}})
+}
+
+// branchOut cuts the hosts into at most FanOut groups, and dials the first of each.
+func (f *Fleet) branchOut(targets []wire.Target) {
+	var delegable []wire.Target
+	for _, target := range targets {
+		if delegated := target; len(targets) > f.Access.FanOut && f.Dialer.Delegate(&delegated) {
+			delegable = append(delegable, delegated)
+		} else {
+			f.tasks.Go(func() { f.dial(target, nil) })
+		}
+	}
+	for groups := f.Access.FanOut; len(delegable) > 0; groups-- {
+		size := (len(delegable) + groups - 1) / groups
+		group := delegable[:size]
+		delegable = delegable[size:]
+		f.tasks.Go(func() { f.dial(group[0], group[1:]) })
+	}
+}
+
+func (f *Fleet) dial(head wire.Target, rest []wire.Target) {
+	if f.Local != nil {
+		head.Delegated = nil // the launcher has every way to log in
+	}
+	link, err := f.Dialer.Dial(f.ctx, head)
+	if err != nil {
+		if errors.Is(err, transport.ErrLocal) && f.Local != nil {
+			f.startLocal(head.Number)
+		} else {
+			f.fail(head, err)
+		}
+		f.branchOut(rest)
+		return
+	}
+	f.serve(link, head.Number, &wire.Adopt{Access: f.Access, Targets: rest})
+}
+
+// serve reads a link until it ends.
+func (f *Fleet) serve(link wire.Link, head int, adopt *wire.Adopt) {
+	b := f.addBranch(head, adopt.Targets, link.Send)
+	if len(adopt.Targets) > 0 {
+		link.Send(wire.Frame{Hosts: []int{head}, Message: adopt})
+	}
+	context.AfterFunc(f.ctx, link.Close)
+	for {
+		frame, err := link.Receive()
+		if err != nil {
+			f.lose(b, err)
+			return
+		}
+		f.receive(b, frame)
+	}
+}
+
+func (f *Fleet) startLocal(number int) {
+	down := wire.NewQueue[wire.Frame]()
+	b := f.addBranch(number, nil, down.Put)
+	context.AfterFunc(f.ctx, down.Close)
+	f.tasks.Go(func() {
+		f.Local(wire.MemoryLink{In: down, Out: func(frame wire.Frame) { f.receive(b, frame) }, Done: down.Close})
+	})
+}
+
+func (f *Fleet) addBranch(head int, rest []wire.Target, send func(wire.Frame)) *branch {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	b := &branch{head: head, send: send, hosts: map[int]bool{}}
+	if head != noHost {
+		f.routes[head], b.hosts[head] = b, true
+	}
+	for _, target := range rest {
+		f.routes[target.Number], f.targets[target.Number], b.hosts[target.Number] = b, target, true
+	}
+	return b
+}
+
+func (f *Fleet) receive(b *branch, frame wire.Frame) {
+	if len(frame.Hosts) == 0 {
+		frame.Hosts = []int{b.head}
+	}
+	var retry []wire.Target
+	switch m := frame.Message.(type) {
+	case *wire.Hello:
+		f.mu.Lock()
+		delete(f.targets, frame.Hosts[0])
+		f.mu.Unlock()
+	case *wire.Done:
+		f.remove(b, frame.Hosts)
+	case *wire.Lost:
+		// A keeper may end just as we call it.
+		unreached := f.remove(b, frame.Hosts)
+		if (m.Retry || b.head == noHost) && f.Local != nil && len(unreached) == len(frame.Hosts) && f.ctx.Err() == nil {
+			retry = unreached
+		}
+	}
+	if retry == nil {
+		f.Up(frame)
+	} else if retry[0].Waiting != nil {
+		f.tasks.Go(func() { f.branchOut(retry) })
+	} else {
+		f.tasks.Go(func() { f.connectCold(retry) })
+	}
+}
+
+// remove forgets hosts that have ended, and returns those that never said Hello.
+func (f *Fleet) remove(b *branch, hosts []int) (unreached []wire.Target) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, host := range hosts {
+		if target, ok := f.targets[host]; ok {
+			unreached = append(unreached, target)
+		}
+		delete(b.hosts, host)
+		delete(f.routes, host)
+		delete(f.targets, host)
+	}
+	return unreached
+}
+
+// lose reports the hosts that a broken link leaves unfinished, its head first.
+func (f *Fleet) lose(b *branch, cause error) {
+	f.mu.Lock()
+	hosts := slices.Sorted(maps.Keys(b.hosts))
+	f.mu.Unlock()
+	if i := slices.Index(hosts, b.head); i > 0 {
+		hosts[0], hosts[i] = hosts[i], hosts[0]
+	}
+	if len(hosts) > 0 {
+		f.receive(b, wire.Frame{Hosts: hosts, Message: &wire.Lost{Cause: cause.Error()}})
+	}
+}
+
+// Send sends a message to hosts, once over each link. Hosts that have ended
+// are passed over.
+func (f *Fleet) Send(hosts []int, m wire.Message) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(hosts) == 1 {
+		if b := f.routes[hosts[0]]; b != nil {
+			b.send(wire.Frame{Hosts: hosts, Message: m})
+		}
+		return
+	}
+	byBranch := map[*branch][]int{}
+	for _, host := range hosts {
+		if b := f.routes[host]; b != nil {
+			byBranch[b] = append(byBranch[b], host)
+		}
+	}
+	for b, hosts := range byBranch {
+		b.send(wire.Frame{Hosts: hosts, Message: m})
+	}
+}
+
+// Close drops every link, which ends any agent that is left, and waits for our
+// own processes.
+func (f *Fleet) Close() {
+	f.cancel()
+	f.tasks.Wait()
+	f.Dialer.Wait()
+}

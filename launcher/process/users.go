@@ -1,0 +1,59 @@
+package process
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// UserNames returns a function that names a uid. Without cgo, os/user knows
+// nothing of LDAP and falls back on $USER, which anyone can set; it would also
+// read /etc/passwd again for each of a thousand users.
+func UserNames() func(uid int) string {
+	names := map[int]string{}
+	learn := func(passwd []byte) {
+		for line := range strings.Lines(string(passwd)) {
+			if fields := strings.SplitN(line, ":", 4); len(fields) == 4 {
+				if uid, err := strconv.Atoi(fields[2]); err == nil && names[uid] == "" {
+					names[uid] = fields[0]
+				}
+			}
+		}
+	}
+	readFile := sync.OnceFunc(func() {
+		passwd, _ := os.ReadFile("/etc/passwd")
+		learn(passwd)
+	})
+	return func(uid int) string {
+		if readFile(); names[uid] == "" {
+			learn(output("getent", "passwd", strconv.Itoa(uid)))
+		}
+		if names[uid] == "" {
+			names[uid] = strconv.Itoa(uid)
+		}
+		return names[uid]
+	}
+}
+
+// output runs a command, and returns what it printed, if anything.
+func output(args ...string) []byte {
+	path, err := exec.LookPath(args[0])
+	if err != nil {
+		return nil
+	}
+	ours, theirs, err := Pipe(false)
+	if err != nil {
+		return nil
+	}
+	defer ours.Close()
+	_, _ = Start(&Spec{Path: path, Args: args, Files: []uintptr{Closed, uintptr(theirs)}, Changed: func(syscall.WaitStatus, *syscall.Rusage) {}})
+	unix.Close(theirs)
+	text, _ := io.ReadAll(ours)
+	return text
+}

@@ -1,0 +1,194 @@
+// Package streams carries the ranks' standard streams. On each host a Collector
+// cuts output into lines and a Feeder hands out input. In the launcher a Console
+// writes the output and a Forwarder reads the input.
+//
+// Each direction has a window of bytes that may be on their way. So a slow reader
+// slows the writer, memory stays bounded, and other messages never queue for long.
+package streams
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gompiexec/launcher/process"
+	"gompiexec/launcher/wire"
+	"gompiexec/pmi"
+)
+
+// Collector gathers the output of one host's ranks.
+type Collector struct {
+	settings wire.OutputSettings
+	send     func(wire.Message)
+	windows  [2]*window
+
+	running  sync.WaitGroup
+	finished atomic.Bool
+	bytes    atomic.Int64 // read so far
+	mu       sync.Mutex
+	pumps    map[*pump]bool
+	idle     chan struct{} // signalled when the last pump ends
+}
+
+// NewCollector returns a Collector that sends Output messages.
+func NewCollector(settings wire.OutputSettings, send func(wire.Message)) *Collector {
+	return &Collector{
+		settings: settings, send: send, pumps: map[*pump]bool{}, idle: make(chan struct{}, 1),
+		windows: [2]*window{newWindow(settings.Window), newWindow(settings.Window)},
+	}
+}
+
+// Open returns a descriptor for a rank's stdout and one for its stderr, which
+// the caller closes. They may be the same.
+func (c *Collector) Open(proc pmi.Proc, worldSize int) (fds [2]int, err error) {
+	if _, wanted := slices.BinarySearch(c.settings.From, proc.Rank); c.settings.From != nil && !wanted {
+		null, err := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		return [2]int{null, null}, err
+	}
+	if fds[0], err = c.open(proc, wire.Stdout, worldSize); err != nil || c.settings.Merged {
+		return [2]int{fds[0], fds[0]}, err
+	}
+	if fds[1], err = c.open(proc, wire.Stderr, worldSize); err != nil {
+		unix.Close(fds[0])
+	}
+	return fds, err
+}
+
+func (c *Collector) open(proc pmi.Proc, stream wire.Stream, worldSize int) (theirs int, err error) {
+	p := newPump(c, proc, stream, worldSize)
+	if c.settings.Terminal[stream] {
+		p.file, theirs = openTerminal(c.settings.Rows, c.settings.Columns)
+	}
+	if p.file == nil { // a host has only so many terminals
+		if p.file, theirs, err = process.Pipe(false); err != nil {
+			return -1, err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pumps[p] = true
+	c.running.Go(func() {
+		p.run()
+		p.file.Close()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if delete(c.pumps, p); len(c.pumps) == 0 {
+			notify(c.idle)
+		}
+	})
+	return theirs, nil
+}
+
+// openTerminal returns a pseudo-terminal that passes bytes unchanged, or nil.
+func openTerminal(rows, columns uint16) (ours *os.File, theirs int) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	master, err := unix.Open("/dev/ptmx", flags, 0)
+	if err != nil {
+		return nil, -1
+	}
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
+	if err == nil {
+		_ = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0)
+		theirs, err = unix.Open("/dev/pts/"+strconv.Itoa(int(number)), flags, 0)
+	}
+	if err != nil {
+		unix.Close(master)
+		return nil, -1
+	}
+	if modes, err := unix.IoctlGetTermios(theirs, unix.TCGETS); err == nil {
+		modes.Oflag &^= unix.OPOST
+		_ = unix.IoctlSetTermios(theirs, unix.TCSETS, modes)
+	}
+	_ = unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
+	return process.Pollable(master), theirs
+}
+
+// Taken opens the window again.
+func (c *Collector) Taken(m *wire.OutputTaken) { c.windows[m.Stream].add(m.Cost) }
+
+// Abandon lets all output flow, when nobody is left to take it.
+func (c *Collector) Abandon() {
+	for _, w := range c.windows {
+		w.add(1 << 60)
+	}
+}
+
+// Linger waits briefly, after the ranks have ended, for what their children
+// still write: a wrapper's tee, say. Time that a slow reader costs does not
+// count, up to a limit in bytes that stops a child that writes for ever.
+func (c *Collector) Linger(cancel <-chan struct{}) {
+	const step, steps, maxBytes = 25 * time.Millisecond, 20, 16 << 20
+	start := c.bytes.Load()
+	for waited := 0; waited < steps && c.bytes.Load()-start < maxBytes; {
+		c.mu.Lock()
+		open := len(c.pumps)
+		c.mu.Unlock()
+		if open == 0 {
+			return
+		}
+		select {
+		case <-cancel:
+			return
+		case <-c.idle:
+		case <-time.After(step):
+			if !c.windows[0].full() && !c.windows[1].full() {
+				waited++
+			}
+		}
+	}
+}
+
+// Finish sends what the pipes hold now, and returns when all is sent.
+func (c *Collector) Finish() {
+	c.finished.Store(true)
+	c.mu.Lock()
+	for p := range c.pumps {
+		_ = p.file.SetReadDeadline(time.Unix(1, 0))
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// window is bytes that may still be sent. It may be overdrawn.
+type window struct {
+	mu     sync.Mutex
+	opened sync.Cond
+	free   int
+}
+
+func newWindow(size int) *window {
+	w := &window{free: size}
+	w.opened.L = &w.mu
+	return w
+}
+
+func (w *window) take(cost int, wait bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for wait && w.free <= 0 {
+		w.opened.Wait()
+	}
+	if w.free -= cost; w.free > 0 {
+		w.opened.Signal()
+	}
+}
+
+func (w *window) add(cost int) { w.take(-cost, false) }
+
+func (w *window) full() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.free <= 0
+}
+
+func notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,223 @@
+package streams
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gompiexec/launcher/wire"
+	"gompiexec/pmi"
+)
+
+// How long other ranks' lines wait for one whose start has been shown.
+const (
+	holdTime         = 5 * time.Second
+	terminalHoldTime = time.Second
+)
+
+const writeSize = 64 << 10
+
+// item is something to write: a rank's output, or a notice of ours.
+type item struct {
+	*wire.Output
+	notice  bool
+	label   []byte // for each line
+	arrived time.Time
+	done    func()
+}
+
+type source struct {
+	proc   pmi.Proc
+	stream wire.Stream
+	notice bool
+}
+
+func (i item) source() source { return source{i.Proc, i.Stream, i.notice} }
+
+// sink writes to one file, keeping the lines of different ranks apart. Its
+// goroutine runs only while there is something to write.
+type sink struct {
+	console  *Console
+	name     string
+	file     destination
+	terminal bool
+
+	mu      sync.Mutex
+	queue   []item
+	running bool
+	more    chan struct{}
+
+	// The writing goroutine's own.
+	last    source
+	midLine bool
+	holding bool // the last line is open, and others wait for its end
+	held    []item
+	buffer  []byte
+	failed  bool
+}
+
+func (s *sink) put(i item) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queue = append(s.queue, i)
+	if s.running {
+		notify(s.more)
+		return
+	}
+	s.running = true
+	s.console.writers.Add(1)
+	go s.run()
+}
+
+func (s *sink) run() {
+	defer s.console.writerDone()
+	for {
+		s.mu.Lock()
+		batch := s.queue
+		s.queue = nil
+		s.mu.Unlock()
+		if len(batch) == 0 && len(s.held) == 0 {
+			if s.rest() {
+				return
+			}
+			continue
+		}
+		if len(batch) == 0 {
+			s.awaitEndOfLine()
+		}
+		s.writeAll(batch)
+	}
+}
+
+// rest lets go of the file, and reports whether there is still nothing to write.
+func (s *sink) rest() bool {
+	s.check(s.file.release())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running = len(s.queue) > 0
+	return !s.running
+}
+
+func (s *sink) awaitEndOfLine() {
+	limit := holdTime
+	if s.terminal {
+		limit = terminalHoldTime
+	}
+	select {
+	case <-s.more:
+	case <-time.After(time.Until(s.held[0].arrived.Add(limit))):
+		s.holding = false
+	case <-s.console.closing: // the line's rank is gone
+		s.holding = false
+	}
+}
+
+func (s *sink) writeAll(batch []item) {
+	for len(batch) > 0 || !s.holding && len(s.held) > 0 {
+		if !s.holding && len(s.held) > 0 {
+			batch, s.held = slices.Concat(s.held, batch), nil
+		}
+		i := batch[0]
+		batch[0], batch = item{}, batch[1:]
+		if s.holding && i.source() != s.last && !i.notice {
+			s.held = append(s.held, i)
+			continue
+		}
+		s.format(i)
+		i.done()
+	}
+	s.flush()
+}
+
+func (s *sink) format(i item) {
+	// Unlabelled bytes stay exact. Elsewhere a line is ended before another intrudes.
+	if s.midLine && i.source() != s.last && len(i.Data) > 0 && (i.label != nil || i.notice || s.terminal) {
+		s.buffer, s.midLine = append(s.buffer, '\n'), false
+	}
+	if s.holding = i.Open; len(i.Data) == 0 {
+		return
+	}
+	switch {
+	case i.label != nil:
+		for line := range bytes.Lines(i.Data) {
+			if !s.midLine {
+				s.buffer = append(s.buffer, i.label...)
+			}
+			if s.buffer, s.midLine = append(s.buffer, line...), false; len(s.buffer) >= writeSize {
+				s.flush()
+			}
+		}
+	case len(s.buffer)+len(i.Data) >= writeSize/2:
+		s.flush()
+		s.write(i.Data)
+	default:
+		s.buffer = append(s.buffer, i.Data...)
+	}
+	s.last, s.midLine = i.source(), i.Data[len(i.Data)-1] != '\n'
+}
+
+func (s *sink) flush() {
+	s.write(s.buffer)
+	s.buffer = s.buffer[:0]
+}
+
+// write uses the system call itself: os.Stdout would answer a closed pipe by
+// killing us before we have cleaned up.
+func (s *sink) write(data []byte) {
+	for len(data) > 0 && !s.failed {
+		fd, err := s.file.acquire()
+		if err == nil {
+			var n int
+			n, err = unix.Write(fd, data[:min(len(data), 2*writeSize)])
+			data = data[max(n, 0):]
+			s.console.progress.Add(1)
+		}
+		if errors.Is(err, unix.EAGAIN) { // someone who shares the file made it non-blocking
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1)
+		} else if !errors.Is(err, unix.EINTR) {
+			s.check(err)
+		}
+	}
+}
+
+func (s *sink) check(err error) {
+	if err != nil && !s.failed {
+		s.failed = true
+		s.console.events.Failed(s.name, err)
+	}
+}
+
+// destination is a file to write to. One with a path is opened when needed, so
+// that a job may have more output files than descriptors.
+type destination struct {
+	fd       int // -1 while closed
+	path     string
+	keepOpen bool
+}
+
+func (d *destination) acquire() (fd int, err error) {
+	if d.fd < 0 {
+		d.fd, err = unix.Open(d.path, unix.O_WRONLY|unix.O_APPEND|unix.O_CLOEXEC, 0)
+	}
+	return d.fd, err
+}
+
+func (d *destination) release() error {
+	if d.keepOpen {
+		return nil
+	}
+	return d.close()
+}
+
+// close is where NFS reports a full disk.
+func (d *destination) close() error {
+	if d.fd < 0 || d.path == "" {
+		return nil
+	}
+	defer func() { d.fd = -1 }()
+	return unix.Close(d.fd)
+}

@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"gompiexec/pmi"
+)
+
+// Clean reports whether the rank gave no sign of trouble.
+func (e Exit) Clean() bool {
+	return e.Status == 0 && (e.Stage == pmi.NotStarted || e.Stage == pmi.Finalized)
+}
+
+// ExitBatch joins the exits of many ranks into few messages. A failure, or the
+// last exit, is sent at once.
+type ExitBatch struct {
+	send     func(Message)
+	mu       sync.Mutex
+	expected int
+	exits    []Exit
+	timer    *time.Timer
+}
+
+// NewExitBatch returns a batch that expects no exits yet.
+func NewExitBatch(send func(Message)) *ExitBatch { return &ExitBatch{send: send} }
+
+// Expect adds so many ranks that will end.
+func (b *ExitBatch) Expect(ranks int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.expected += ranks
+}
+
+// Add takes exits, and sends them within a few milliseconds.
+func (b *ExitBatch) Add(exits ...Exit) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.exits = append(b.exits, exits...)
+	if b.expected -= len(exits); b.expected <= 0 || slices.ContainsFunc(exits, func(e Exit) bool { return !e.Clean() }) {
+		b.flush()
+	} else if b.timer == nil {
+		b.timer = time.AfterFunc(20*time.Millisecond, b.Flush)
+	}
+}
+
+// Flush sends what is waiting.
+func (b *ExitBatch) Flush() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.flush()
+}
+
+func (b *ExitBatch) flush() {
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	if len(b.exits) > 0 {
+		b.send(&Exited{Ranks: b.exits})
+	}
+	b.exits, b.timer = nil, nil
+}

@@ -1,0 +1,298 @@
+// Package wire holds the messages between the launcher and its agents, and
+// carries them over a byte stream or in memory. Both ends are the same build,
+// so the format has no versions.
+//
+// An agent says Hello. The launcher may Survey its hardware, and then sends the
+// Job and each World. While ranks run, Output, PMI and Exited go up, and Input,
+// Signal and PMI come down. Finish ends the job, and Done answers it.
+package wire
+
+import (
+	"syscall"
+	"time"
+
+	"gompiexec/launcher/process"
+	"gompiexec/launcher/transport/sshconfig"
+	"gompiexec/machines"
+	"gompiexec/pmi"
+	"gompiexec/rankmap"
+	"gompiexec/usage"
+)
+
+// Hello is an agent's first message.
+type Hello struct {
+	Hostname string
+	// Identity is equal for two agents that are one user on one host.
+	Identity  string
+	CPUs      int
+	Local     bool     // the agent runs inside the launcher
+	BusyPorts []uint16 // the TCP ports that something listens on
+}
+
+// Access is how to reach hosts.
+type Access struct {
+	Launcher  Launcher
+	Program   string   // replaces the launcher's usual one
+	Args      []string // for the program
+	AcceptNew bool     // record the keys of unknown hosts
+	Timeout   time.Duration
+	// Allocated, if not nil, is the only hosts that the launcher can reach, in
+	// lower case. Others get SSH.
+	Allocated map[string]bool
+	KeepWarm  time.Duration // how long agents wait for another job
+	FanOut    int           // the most hosts that one process dials, if others can do the rest
+}
+
+// Launcher is a way to start an agent.
+type Launcher string
+
+// The launchers, by the names that Hydra gives them.
+const (
+	LaunchSSH   Launcher = "ssh"
+	LaunchRSH   Launcher = "rsh"
+	LaunchFork  Launcher = "fork"
+	LaunchSlurm Launcher = "slurm"
+	LaunchLSF   Launcher = "lsf"
+	LaunchSGE   Launcher = "sge"
+	LaunchPBS   Launcher = "pbs"
+)
+
+// Program is what the launcher runs, unless another is named.
+func (l Launcher) Program() string {
+	switch l {
+	case LaunchSlurm:
+		return "srun"
+	case LaunchLSF:
+		return "blaunch"
+	case LaunchSGE:
+		return "qrsh"
+	case LaunchPBS:
+		return "pbs_tmrsh"
+	case LaunchSSH, LaunchRSH:
+		return string(l)
+	default:
+		return ""
+	}
+}
+
+// Target is a host to reach.
+type Target struct {
+	Number int // by which frames name it
+	machines.Host
+	Waiting   *WaitingAgent // set if its agent has been started by a batch system
+	Delegated *Delegation   // set if an agent is to log in to it
+}
+
+// WaitingAgent is where an agent listens, and the secret that it admits.
+type WaitingAgent struct{ Address, Secret string }
+
+// Delegation is the launcher's view of a host, so that an agent reaches the
+// same machine and makes the same check. It holds no private key.
+type Delegation struct {
+	Config   sshconfig.Host
+	HostKeys [][]byte
+}
+
+// Adopt asks an agent to reach further hosts, and to relay for them.
+type Adopt struct {
+	Access  Access
+	Targets []Target
+}
+
+// Lost says that the frame's hosts were not reached, or are out of reach now.
+// It is the first that failed; the others were reached through it.
+type Lost struct {
+	Cause string
+	// Retry is set by an agent that could not log in, where the launcher may.
+	Retry bool
+}
+
+// Survey asks for the host's Hardware.
+type Survey struct{ Devices bool }
+
+// Hardware answers Survey.
+type Hardware struct{ rankmap.Host }
+
+// Job is what holds for every rank that an agent will start.
+type Job struct {
+	ID          string
+	Env         []string // the launcher's, less what is bound to its host
+	Unset       []string // variables that ranks do not inherit; NAME* is a prefix
+	Limits      process.Limits
+	Interface   string // whose address is each host's netname, if not empty
+	FinalUsage  bool
+	KeepGoing   bool
+	HostTimeout time.Duration
+	Output      OutputSettings
+	Apinfo      int // its version
+}
+
+// OutputSettings says how an agent collects output.
+type OutputSettings struct {
+	Window        int     // how much of each stream may be on its way
+	Terminal      [2]bool // by Stream: give the ranks a terminal
+	Rows, Columns uint16
+	Merged        bool  // stderr goes with stdout
+	From          []int // the only ranks whose output is wanted, if not nil
+}
+
+// World starts ranks. Every agent gets every world, with ranks for it or not.
+type World struct {
+	pmi.World
+	Names        []string // of the hosts, as the user wrote them
+	Commands     []Command
+	Env          []string // for all commands
+	CPUsPerRank  int
+	Input        InputRoute
+	APID         string
+	ControlPorts string
+	Secret       uint64
+}
+
+// Bindings is the launcher's plan for a host's ranks in the next World. Without
+// it, the agent does the default placement.
+type Bindings struct{ ByLocalRank []rankmap.Binding }
+
+// Command is one program of a world.
+type Command struct {
+	Args       []string // the program first
+	PerRank    bool     // %t and %o in Args stand for the rank and its offset
+	Dir        string
+	DirIsGiven bool // else it is the launcher's, which a host may lack
+	Path       string
+	Env        []string
+	// With Selective, ranks inherit only the variables that Inherit names.
+	Selective bool
+	Inherit   []string
+}
+
+// InputRoute says which ranks get our stdin.
+type InputRoute struct {
+	Rank   int  // or AllRanks or NoRank
+	Direct bool // the rank is in this process's care, and gets the file itself
+}
+
+// The values of InputRoute.Rank that are not a rank.
+const (
+	AllRanks = -1
+	NoRank   = -2
+)
+
+// Started says that a host has started all its ranks of a world.
+type Started struct {
+	World    int
+	Warnings []string
+}
+
+// Failed says that an agent cannot do its part.
+type Failed struct {
+	Status int
+	Proc   *pmi.Proc // the rank that it concerns, if any
+	Cause  string    // continues "rank 3 on node2 (./app) ", or "node2: "
+}
+
+// The exit statuses that are ours, not a rank's.
+const (
+	StatusFailure       = 1
+	StatusUsage         = 2
+	StatusTimeout       = 124
+	StatusCannotExecute = 126
+	StatusNotFound      = 127
+	StatusSignal        = 128 // plus the signal's number
+	StatusLaunchFailure = 255
+)
+
+// Exited reports ranks that have ended.
+type Exited struct{ Ranks []Exit }
+
+// Exit is the end of one rank.
+type Exit struct {
+	Proc   pmi.Proc
+	Status syscall.WaitStatus
+	Stage  pmi.Stage
+}
+
+// Stream is stdout or stderr.
+type Stream int
+
+// The streams.
+const (
+	Stdout Stream = iota
+	Stderr
+)
+
+// Output is bytes that a rank wrote. It ends with a newline, unless the rest of
+// the line is slow to come, is too long, or never will.
+type Output struct {
+	Proc   pmi.Proc
+	Stream Stream
+	Open   bool   // more of the last line is to come, and others should wait for it
+	Data   []byte `cbor:"-"`
+}
+
+// Cost is how much of the window the message takes.
+func (o *Output) Cost() int { return len(o.Data) + 256 }
+
+// OutputTaken gives an agent back some of its window.
+type OutputTaken struct {
+	Stream Stream
+	Cost   int
+}
+
+// Input is bytes of our stdin. None means its end.
+type Input struct {
+	Data []byte `cbor:"-"`
+}
+
+// InputTaken says that a host has passed on input, or that its ranks want no more.
+type InputTaken struct {
+	Bytes  int
+	Closed bool
+}
+
+// Signal asks an agent to signal its ranks. From an agent, it reports a signal
+// that the agent got.
+type Signal struct{ Signal syscall.Signal }
+
+// Suspended confirms a Signal of SIGTSTP.
+type Suspended struct{}
+
+// AskIdle asks which live ranks are in no fence.
+type AskIdle struct{}
+
+// Idle answers AskIdle.
+type Idle struct{ Ranks []pmi.Proc }
+
+// Query asks what the ranks have used.
+type Query struct {
+	ID     int
+	Detail bool
+}
+
+// Usage answers a Query, for the frame's hosts. Before Done, one with the ID
+// FinalQuery is sent if the Job asks for it.
+type Usage struct {
+	ID     int
+	Report usage.Report
+}
+
+// FinalQuery is the ID of a job's last Usage.
+const FinalQuery = -1
+
+// Open starts another job on a link that a Mux shares.
+type Open struct{}
+
+// Hangup ends one job's share of a link.
+type Hangup struct{}
+
+// Ping is traffic that shows whether the other end still has the connection.
+type Ping struct{}
+
+// Finish ends the job. With Kill, ranks may still be running.
+type Finish struct{ Kill bool }
+
+// Done is an agent's last message: all output is sent, and nothing is left.
+type Done struct{}
+
+// PMI passes between the two halves of the PMI store.
+type PMI struct{ pmi.Message }

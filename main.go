@@ -1,0 +1,42 @@
+// Gompiexec starts MPI programs on one host or many.
+package main
+
+import (
+	"os"
+
+	"gompiexec/launcher"
+	"gompiexec/launcher/agent"
+	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/fleet"
+	"gompiexec/launcher/transport"
+	"gompiexec/launcher/wire"
+)
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	if len(args) > 0 {
+		// The same program is also each host's agent, and their helpers.
+		switch args[0] {
+		case transport.AgentOption:
+			return status(fleet.ServeRemote(args[1:]), wire.StatusFailure)
+		case fleet.KeeperOption:
+			return status(fleet.ServeKeeper(), wire.StatusFailure)
+		case agent.SweepOption:
+			return status(agent.Sweep(args[len(args)-1]), wire.StatusFailure)
+		}
+	}
+	request, err := cmdline.Parse(args)
+	if err != nil {
+		return status(err, wire.StatusUsage)
+	}
+	return launcher.Run(request)
+}
+
+func status(err error, failure int) int {
+	if err == nil {
+		return 0
+	}
+	launcher.Complain(err)
+	return failure
+}
