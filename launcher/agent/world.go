@@ -35,7 +35,6 @@ type world struct {
 // addWorld makes the world known at once, and starts its ranks in the background.
 func (a *agent) addWorld(m *wire.World) error {
 	w := &world{agent: a, World: m, size: m.Layout.Size(), programs: map[int]*program{}}
-	a.name = m.Names[a.number]
 	places := m.Layout.On(a.number)
 	bindings, err := w.bindings(len(places))
 	processes := make([]pmi.Process, len(places))
@@ -54,6 +53,7 @@ func (a *agent) addWorld(m *wire.World) error {
 		w.ranks[i].client = client
 	}
 	if err == nil && len(places) > 0 {
+		a.name = m.Names[a.number]
 		a.exits.Expect(len(places))
 		a.starting.Go(w.start)
 	}
