@@ -1,3 +1,8 @@
+// Watching the cgroup's CPU limit would cost each start a thread and four files.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+
 // Gompiexec starts MPI programs on one host or many.
 package main
 
@@ -5,9 +10,10 @@ import (
 	"os"
 
 	"gompiexec/launcher"
-	"gompiexec/launcher/agent"
 	"gompiexec/launcher/cmdline"
 	"gompiexec/launcher/fleet"
+	"gompiexec/launcher/guard"
+	_ "gompiexec/launcher/headstart"
 	"gompiexec/launcher/transport"
 	"gompiexec/launcher/wire"
 )
@@ -15,6 +21,7 @@ import (
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
+	defer guard.Discard()
 	if len(args) > 0 {
 		// The same program is also each host's agent, and their helpers.
 		switch args[0] {
@@ -22,8 +29,8 @@ func run(args []string) int {
 			return status(fleet.ServeRemote(args[1:]), wire.StatusFailure)
 		case fleet.KeeperOption:
 			return status(fleet.ServeKeeper(), wire.StatusFailure)
-		case agent.SweepOption:
-			return status(agent.Sweep(args[len(args)-1]), wire.StatusFailure)
+		case guard.SweepOption:
+			return status(guard.Sweep(args[len(args)-1]), wire.StatusFailure)
 		}
 	}
 	request, err := cmdline.Parse(args)

@@ -8,12 +8,13 @@
 package launcher
 
 import (
-	"crypto/rand"
 	"encoding/hex"
 	"os"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"gompiexec/fairshare"
 	"gompiexec/launcher/agent"
@@ -89,7 +90,9 @@ func (j *job) begin() (err error) {
 	}
 	j.confineToShares()
 	var secret [16]byte
-	_, _ = rand.Read(secret[:])
+	if _, err := unix.Getrandom(secret[:], 0); err != nil {
+		return err
+	}
 	j.secret = hex.EncodeToString(secret[:])
 	j.root = pmi.NewRoot(func(hosts []int, m pmi.Message) { j.fleet.Send(hosts, &wire.PMI{Message: m}) }, j.KeepGoing)
 	j.fleet = fleet.New(fleet.Config{

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gompiexec/launcher/guard"
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/streams"
@@ -39,7 +40,7 @@ type agent struct {
 	number int // of this host
 
 	job       *wire.Job
-	guard     *guard
+	guard     *guard.Guard
 	store     *pmi.Host
 	pmix      *sockets.Loopback // nil if the host has no loopback
 	collector *streams.Collector
@@ -181,18 +182,18 @@ func (a *agent) survey(m *wire.Survey) {
 // begin prepares for ranks, while the launcher may still be reaching other hosts.
 func (a *agent) begin(job *wire.Job, number int) (err error) {
 	process.AdoptOrphans()
-	if a.guard, err = startGuard(); err != nil {
+	if a.guard, err = guard.New(); err != nil {
 		return err
 	}
 	a.collector, a.feeder = streams.NewCollector(job.Output, a.send), streams.NewFeeder()
 	a.store = pmi.NewHost(pmi.Config{
-		Number: number, KeepGoing: job.KeepGoing, Dir: a.guard.dir, Leftover: a.guard.note,
+		Number: number, KeepGoing: job.KeepGoing, Dir: a.guard.Dir, Leftover: a.guard.Note,
 		Send: func(m pmi.Message) { a.send(&wire.PMI{Message: m}) },
 	})
 	if a.pmix, _ = sockets.ListenLoopback(); a.pmix != nil { // without it, PMI-1 and PMI-2 still work
 		go a.pmix.Serve(a.store.ServePMIx)
 	}
-	a.meter = usage.NewMeter("/", a.guard.mark.Processes)
+	a.meter = usage.NewMeter("/", a.guard.Mark.Processes)
 	a.job, a.number = job, number
 	return nil
 }
@@ -224,9 +225,6 @@ func (a *agent) signal(signal syscall.Signal) {
 	}
 }
 
-// patience is how long we wait for the kernel to end a killed process.
-const patience = 10 * time.Second
-
 func (a *agent) finish() {
 	if a.job == nil {
 		return
@@ -238,7 +236,7 @@ func (a *agent) finish() {
 		a.awaitRanks(20 * time.Millisecond)
 	default:
 	}
-	a.guard.mark.Sweep(patience)
+	a.guard.KillAll()
 	a.awaitRanks(time.Second)
 	a.exits.Flush()
 	if a.meter.Stop(); a.job.FinalUsage {
@@ -247,7 +245,7 @@ func (a *agent) finish() {
 	if a.pmix != nil {
 		a.pmix.Close()
 	}
-	a.guard.dismiss()
+	a.guard.Dismiss()
 	a.feeder.Put(&wire.Input{})
 	a.collector.Finish()
 }

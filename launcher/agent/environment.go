@@ -124,7 +124,7 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 		"PMI_LOCAL_SIZE=" + localSize, "MPI_LOCALNRANKS=" + localSize, "PALS_LOCAL_SIZE=" + localSize,
 		"OMPI_COMM_WORLD_SIZE=" + size, "OMPI_COMM_WORLD_LOCAL_SIZE=" + localSize,
 		"OMPI_UNIVERSE_SIZE=" + strconv.Itoa(max(w.size, w.Universe)),
-		"PALS_APID=" + w.APID, "PALS_APINFO=" + apinfoPath, "PALS_SPOOL_DIR=" + w.guard.dir,
+		"PALS_APID=" + w.APID, "PALS_APINFO=" + apinfoPath, "PALS_SPOOL_DIR=" + w.guard.Dir,
 		"PALS_NODEID=" + strconv.Itoa(slices.Index(w.Layout.Hosts(), w.number)),
 		"PMI_CONTROL_PORT=" + w.ControlPorts, "PMI_SHARED_SECRET=" + strconv.FormatUint(w.Secret, 10),
 	}

@@ -80,7 +80,7 @@ func (w *world) bindings(ranks int) ([]rankmap.Binding, error) {
 func (w *world) start() {
 	err := w.prepare()
 	if err == nil {
-		err = w.guard.mark.Apply(w.startRanks)
+		err = w.guard.Mark.Apply(w.startRanks)
 	}
 	if failure := (*startError)(nil); errors.As(err, &failure) {
 		w.send(&failure.Failed)
@@ -96,7 +96,7 @@ func (w *world) start() {
 
 // prepare does all that can fail before any rank has started.
 func (w *world) prepare() error {
-	path := filepath.Join(w.guard.dir, "apinfo")
+	path := filepath.Join(w.guard.Dir, "apinfo")
 	if w.ID > 0 {
 		path += "-" + strconv.Itoa(w.ID)
 	}

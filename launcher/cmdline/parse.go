@@ -3,6 +3,7 @@ package cmdline
 import (
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -130,26 +131,25 @@ func (p *parser) addCommand(args []string) {
 }
 
 // readOptions applies the options at the start of args, and returns the rest.
-// urfave/cli takes no option with two values, and no two spellings of one, so
-// each is first rewritten as --name=value.
+// urfave/cli takes no option with two values, so each is first rewritten as
+// --name=value. We use its flags without its App, whose help templates would
+// make the binary a fifth larger, and a small launch a tenth slower.
 func (p *parser) readOptions(args []string) (rest []string, err error) {
-	words, flags, rest, err := p.normalize(args)
-	if err != nil || len(flags) == 0 {
-		return rest, err
+	words, options, rest, err := p.normalize(args)
+	if err != nil {
+		return nil, err
 	}
 	var failure error
-	app := &cli.App{
-		Name: "gompiexec", Compiled: time.Unix(0, 0), HideHelp: true, Writer: io.Discard, ErrWriter: io.Discard,
-		Action:       func(*cli.Context) error { return nil },
-		OnUsageError: func(_ *cli.Context, err error, _ bool) error { return cmp.Or(failure, err) },
-	}
-	for name, o := range flags {
-		app.Flags = append(app.Flags, &cli.GenericFlag{Name: name, Value: setter(func(value string) error {
+	set := flag.NewFlagSet("", flag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	for name, o := range options {
+		err = errors.Join(err, (&cli.GenericFlag{Name: name, Value: setter(func(value string) error {
 			failure = p.apply(o, spelling(o, name), value)
 			return failure
-		})})
+		})}).Apply(set))
 	}
-	return rest, app.Run(append([]string{app.Name}, words...))
+	err = errors.Join(err, set.Parse(words))
+	return rest, cmp.Or(failure, err)
 }
 
 // setter is a cli.Generic.

@@ -61,13 +61,41 @@ func (m Mark) Processes() (pids []int) {
 		if name[0] > '9' {
 			continue
 		}
-		var limit unix.Rlimit
-		if pid, err := strconv.Atoi(name); err == nil && pid != self &&
-			unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == uint64(m) {
+		if pid, err := strconv.Atoi(name); err == nil && pid != self && m.isOn(pid) {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
+}
+
+func (m Mark) isOn(pid int) bool {
+	var limit unix.Rlimit
+	return unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == uint64(m)
+}
+
+// SurelyGone spares a short job the listing of /proc. All its processes have pids
+// from one that is older than them to the newest, which cannot have gone all the
+// way round in so little time. False proves nothing.
+func (m Mark) SurelyGone(olderPID int, age time.Duration) bool {
+	const maxAge, maxPIDs = 250 * time.Millisecond, 1024
+	if age > maxAge {
+		return false
+	}
+	for checked := olderPID; ; {
+		load, _ := os.ReadFile("/proc/loadavg")
+		newest, err := strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
+		if err != nil || newest <= olderPID || newest > olderPID+maxPIDs {
+			return false
+		}
+		if newest == checked { // else one that we missed may have forked meanwhile
+			return true
+		}
+		for checked < newest {
+			if checked++; m.isOn(checked) {
+				return false
+			}
+		}
+	}
 }
 
 // Sweep kills the marked processes until none is left. It gives up on those

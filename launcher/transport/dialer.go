@@ -69,8 +69,9 @@ func currentUser() *user.User {
 	if err != nil {
 		me = &user.User{Username: os.Getenv("LOGNAME")}
 	}
-	if home := os.Getenv("HOME"); home != "" {
-		me.HomeDir = home
+	// ssh pays no heed to $HOME, so a script may have moved that for other ends.
+	if _, err := os.Stat(os.Getenv("HOME") + "/.ssh"); err == nil || me.HomeDir == "" {
+		me.HomeDir = os.Getenv("HOME")
 	}
 	return me
 }

@@ -1,4 +1,11 @@
-package agent
+// Package guard sees to it that a job leaves nothing on a host: no process, no
+// directory and no shared memory, even if its agent is killed.
+//
+// A guard is a shell in a process group of its own that waits for the end of a
+// pipe from the agent, and then runs this program to sweep. A second Go process
+// from the start would cost a small launch half its time again. The guard keeps
+// the agent's stdout open, so whoever reads that sees its end only after the sweep.
+package guard
 
 import (
 	"errors"
@@ -9,34 +16,36 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gompiexec/launcher/process"
 )
 
-// The guard cleans up if the agent is killed. It is a shell in a session of its
-// own that waits for the end of a pipe from the agent, and then runs this
-// program to sweep. A second Go process from the start would cost a small
-// launch half its time again. The guard keeps the agent's stdout open, so whoever
-// reads that sees its end only after the sweep.
-
 // SweepOption, followed by a mark, makes this program call Sweep.
 const SweepOption = "--internal-sweep"
 
 // The program is held open as descriptor 3, so it may be replaced meanwhile.
-const guardScript = `trap "" HUP INT TERM; read _; exec /proc/self/fd/3 ` + SweepOption + ` "$1"`
+const guardScript = `trap "" HUP INT TERM TTOU; read _; exec /proc/self/fd/3 ` + SweepOption + ` "$1"`
 
 // leftoversFile, in the job's directory, lists other paths to remove. Each is
 // a letter for its kind, the path and a NUL.
 const leftoversFile = "leftovers"
 
-type guard struct {
-	mark  process.Mark
-	dir   string
-	pid   int
-	pipe  int
-	ended chan struct{}
+// patience is how long we wait for the kernel to end a killed process.
+const patience = 10 * time.Second
+
+// Guard guards one job.
+type Guard struct {
+	Mark process.Mark // for the job's processes
+	Dir  string       // private, and removed with the job
+
+	pid     int
+	started time.Time
+	pipe    int
+	ended   chan struct{}
+	err     error // of its start
 
 	mu sync.Mutex // for the leftovers file
 }
@@ -53,25 +62,62 @@ func jobDirs(mark process.Mark) []string {
 	return dirs
 }
 
-func startGuard() (*guard, error) {
-	g := &guard{mark: process.NewMark(), ended: make(chan struct{})}
-	if err := g.start(); err != nil {
-		return nil, fmt.Errorf("cannot start /bin/sh, which cleans up after a killed job: %w", err)
+// prepared gives the Guard that Prepare started, once.
+var prepared = make(chan func() *Guard, 1)
+
+// Prepare starts the shell for the next New in the background. If no New comes,
+// Discard must.
+func Prepare() {
+	started := make(chan *Guard, 1)
+	go func() { started <- start() }()
+	prepared <- func() *Guard { return <-started }
+}
+
+// Discard ends a prepared shell that was not needed.
+func Discard() {
+	if g := takePrepared(); g != nil && g.err == nil {
+		g.Dismiss()
+	}
+}
+
+func takePrepared() *Guard {
+	select {
+	case wait := <-prepared:
+		return wait()
+	default:
+		return nil
+	}
+}
+
+// New returns a Guard that is on duty, with its directory.
+func New() (*Guard, error) {
+	g := takePrepared()
+	if g == nil {
+		g = start()
+	}
+	if g.err != nil {
+		return nil, fmt.Errorf("cannot start /bin/sh, which cleans up after a killed job: %w", g.err)
 	}
 	// Making a directory follows no link, and fails if the name is taken.
 	var failures []error
-	for _, g.dir = range jobDirs(g.mark) {
-		err := os.Mkdir(g.dir, 0o700)
+	for _, g.Dir = range jobDirs(g.Mark) {
+		err := os.Mkdir(g.Dir, 0o700)
 		if err == nil {
-			return g, unix.Chmod(g.dir, 0o700) // whatever the umask
+			return g, unix.Chmod(g.Dir, 0o700) // whatever the umask
 		}
 		failures = append(failures, err)
 	}
-	g.dismiss()
+	g.Dismiss()
 	return nil, fmt.Errorf("cannot make a directory for the job: %w", errors.Join(failures...))
 }
 
-func (g *guard) start() error {
+func start() *Guard {
+	g := &Guard{Mark: process.NewMark(), started: time.Now(), ended: make(chan struct{})}
+	g.err = g.startShell()
+	return g
+}
+
+func (g *Guard) startShell() error {
 	self, err := unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -84,10 +130,10 @@ func (g *guard) start() error {
 	defer unix.Close(ends[0])
 	g.pipe = ends[1]
 	g.pid, err = process.Start(&process.Spec{
-		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard", strconv.FormatUint(uint64(g.mark), 10)},
+		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard", strconv.FormatUint(uint64(g.Mark), 10)},
 		Env: []string{"TMPDIR=" + os.Getenv("TMPDIR")}, Dir: "/",
 		Files: []uintptr{uintptr(ends[0]), 1, 2, uintptr(self)},
-		Sys:   syscall.SysProcAttr{Setsid: true},
+		Sys:   syscall.SysProcAttr{Setpgid: true},
 		Changed: func(status syscall.WaitStatus, _ *syscall.Rusage) {
 			if !status.Stopped() {
 				close(g.ended)
@@ -97,23 +143,30 @@ func (g *guard) start() error {
 	return err
 }
 
-// note adds a path to remove, however the job ends.
-func (g *guard) note(path string, recursive bool) {
+// Note adds a path to remove, however the job ends.
+func (g *Guard) Note(path string, recursive bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	kind := "f"
 	if recursive {
 		kind = "r"
 	}
-	if file, err := os.OpenFile(filepath.Join(g.dir, leftoversFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
+	if file, err := os.OpenFile(filepath.Join(g.Dir, leftoversFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
 		_, _ = file.WriteString(kind + path + "\x00")
 		file.Close()
 	}
 }
 
-// dismiss removes the job's files, and ends the guard.
-func (g *guard) dismiss() {
-	removeFiles(g.dir)
+// KillAll kills whatever the ranks have left running.
+func (g *Guard) KillAll() {
+	if !g.Mark.SurelyGone(g.pid, time.Since(g.started)) {
+		g.Mark.Sweep(patience)
+	}
+}
+
+// Dismiss removes the job's files, and ends the guard.
+func (g *Guard) Dismiss() {
+	removeFiles(g.Dir)
 	select {
 	case <-g.ended:
 	default:
