@@ -1,6 +1,73 @@
-# Without these tags, urfave/cli links a Markdown renderer that slows every start.
+PREFIX ?= /usr/local
+BIN ?= bin
+VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' launcher/cmdline/help.go)
+# Without the tag, urfave/cli links a Markdown renderer that slows every start.
 GO_BUILD = CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_docs -ldflags '-s -w'
+NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.43.4
 
-.PHONY: build
-build:
-	$(GO_BUILD) -o bin/gompiexec .
+.PHONY: build demo test soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank
+
+build: $(BIN)/gompiexec
+
+$(BIN)/gompiexec:
+	$(GO_BUILD) -o $@ .
+
+$(BIN)/rank:
+	$(GO_BUILD) -o $@ ./testdata/rank
+
+demo: $(BIN)/gompiexec $(BIN)/rank
+	$(BIN)/gompiexec -n 4 $(BIN)/rank ring
+
+# One package at a time, as several tests measure.
+test:
+	go test -count=1 -p 1 -timeout 14m ./...
+
+LAUNCHES ?= 1000
+SEED ?= 1
+soak:
+	go test -count=1 -timeout 2h -v -run '^TestSoak$$' . -launches $(LAUNCHES) -seed $(SEED)
+
+FUZZTIME ?= 10s
+fuzz:
+	grep -r --include='*_test.go' -o '^func Fuzz\w*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; done
+
+bench:
+	go run ./bench '$(ONLY)'
+
+lint:
+	golangci-lint run
+	go vet ./...
+
+docs: build
+	{ sed '/^<!-- generated/q' docs/options.md; $(BIN)/gompiexec --generate markdown; } >docs/options.new
+	mv docs/options.new docs/options.md
+
+# The manual page and completions come from the table of options. $(1) is a prefix.
+define install-shared
+	install -d "$(1)"/share/man/man1 "$(1)"/share/bash-completion/completions "$(1)"/share/zsh/site-functions \
+		"$(1)"/share/fish/vendor_completions.d "$(1)"/share/doc/gompiexec
+	umask 022; $(BIN)/gompiexec --generate man >"$(1)"/share/man/man1/gompiexec.1
+	umask 022; $(BIN)/gompiexec --generate bash >"$(1)"/share/bash-completion/completions/gompiexec
+	umask 022; $(BIN)/gompiexec --generate zsh >"$(1)"/share/zsh/site-functions/_gompiexec
+	umask 022; $(BIN)/gompiexec --generate fish >"$(1)"/share/fish/vendor_completions.d/gompiexec.fish
+	install -m 644 docs/* "$(1)"/share/doc/gompiexec
+endef
+
+install: build
+	install -D -m 755 $(BIN)/gompiexec "$(DESTDIR)$(PREFIX)"/bin/gompiexec
+	$(call install-shared,$(DESTDIR)$(PREFIX))
+
+dist: dist-amd64 dist-arm64
+
+dist-%: TREE = dist/gompiexec-$(VERSION)-linux-$*
+dist-%: build
+	GOOS=linux GOARCH=$* $(GO_BUILD) -o $(TREE)/bin/gompiexec .
+	$(call install-shared,$(TREE))
+	tar --owner 0 --group 0 -C dist -czf $(TREE).tar.gz $(notdir $(TREE))
+	cd $(TREE) && for kind in deb rpm; do \
+		ARCH=$* VERSION=$(VERSION) $(NFPM) package --config ../../.nfpm.yaml --packager $$kind --target .. || exit; done
+	rm -r $(TREE)
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,182 @@
+// Bench runs gompiexec beside other launchers on the test cluster, interleaved,
+// and prints medians and ratios. Its argument is a regular expression for the
+// work to time. It needs what testcluster/install installs, and root.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"gompiexec/testcluster"
+)
+
+func main() {
+	log.SetFlags(0)
+	pattern := regexp.MustCompile(strings.Join(os.Args[1:], " "))
+	chosen := slices.DeleteFunc(works(), func(w work) bool { return !pattern.MatchString(w.name) })
+	if !testcluster.Staged() {
+		os.Exit(onCluster(chosen))
+	}
+	fmt.Printf("%-42s %9s %7s  %s\n", "Work (medians in ms)", "gompiexec", "ratio", "peers, the fastest first")
+	for _, w := range chosen {
+		w.measure()
+	}
+}
+
+func onCluster(chosen []work) int {
+	if err := testcluster.Available(); err != nil {
+		log.Fatal(err)
+	}
+	stage, err := testcluster.Stage(".", append(testcluster.MPIPrograms(), testcluster.Program{Name: "work", Source: "bench.c", Compiler: []string{"gcc"}}))
+	defer os.RemoveAll(stage)
+	if err != nil {
+		log.Print(err)
+		return 1
+	}
+	hosts := 1
+	for _, w := range chosen {
+		hosts = max(hosts, w.hosts)
+	}
+	return testcluster.Run(".", stage, hosts, os.Args[1:])
+}
+
+// maxFailures drops a peer that hangs or fails, as Open MPI's does on short jobs.
+const maxFailures = 2
+
+type result struct {
+	launcher
+	times    []float64
+	failures int
+}
+
+func (r *result) median() float64 {
+	if len(r.times) == 0 || r.failures >= maxFailures {
+		return float64(limit.Milliseconds())
+	}
+	slices.Sort(r.times)
+	return r.times[len(r.times)/2]
+}
+
+func (w work) measure() {
+	if w.slurm {
+		defer w.allocate()()
+	}
+	if w.warm {
+		defer func() { _ = exec.Command("gompiexec", "--stop-warm").Run() }()
+	}
+	var results []*result
+	for _, l := range append([]launcher{ours}, w.peers...) {
+		results = append(results, &result{launcher: l})
+	}
+	// The first round is not counted. Each round starts with another launcher.
+	for round := range w.rounds + 1 {
+		for i := range results {
+			r := results[(round+i)%len(results)]
+			if r.failures >= maxFailures {
+				continue
+			}
+			if elapsed, err := w.run(r.launcher); err != nil {
+				r.failures++
+			} else if round > 0 {
+				r.times = append(r.times, elapsed.Seconds()*1000)
+			}
+		}
+	}
+	us, peers := results[0], results[1:]
+	slices.SortStableFunc(peers, func(a, b *result) int { return cmp.Compare(a.median(), b.median()) })
+	var others []string
+	for _, r := range peers {
+		others = append(others, r.name+" "+r.figure())
+	}
+	ratio := "-"
+	if us.failures == 0 && peers[0].failures < maxFailures {
+		ratio = fmt.Sprintf("%.2fx", peers[0].median()/us.median())
+	}
+	fmt.Printf("%-42s %9s %7s  %s\n", w.name, us.figure(), ratio, strings.Join(others, ", "))
+}
+
+func (r *result) figure() string {
+	if r.failures >= maxFailures || r.failures > 0 && r.name == ours.name {
+		return "failed"
+	}
+	return fmt.Sprintf("%.1f", r.median())
+}
+
+const (
+	limit     = 20 * time.Second
+	crashNote = "crashed-at"
+)
+
+func (w work) run(l launcher) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	args := append(l.args(w), strings.Fields(w.program)...)
+	command := exec.CommandContext(ctx, args[0], args[1:]...)
+	command.Env = append(os.Environ(), w.env...)
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	if w.input > 0 {
+		input, err := os.Create("input")
+		if err != nil {
+			return 0, err
+		}
+		defer input.Close()
+		if command.Stdin = input; input.Truncate(w.input) != nil {
+			return 0, os.ErrInvalid
+		}
+	}
+	_ = os.Remove(crashNote)
+	time.Sleep(w.pause()) // for the last launcher's processes to go
+	start := time.Now()
+	err := command.Run()
+	end := time.Now()
+	if note, noCrash := os.ReadFile(crashNote); noCrash == nil {
+		nanoseconds, _ := strconv.ParseInt(string(note), 10, 64)
+		return end.Sub(time.Unix(0, nanoseconds)), ctx.Err()
+	}
+	return end.Sub(start), err
+}
+
+func (w work) pause() time.Duration { return time.Duration(2+3*w.hosts) * time.Millisecond }
+
+// allocate starts Slurm, and gives this process an allocation's variables.
+func (w work) allocate() (release func()) {
+	before := os.Environ()
+	_ = os.Setenv("SLURM_CONF", "/run/cluster/slurm/slurm.conf")
+	_ = exec.Command("cluster", "slurm", strconv.Itoa(w.hosts)).Run()
+	salloc := exec.Command("salloc", "--quiet", "-N", strconv.Itoa(w.hosts), "--ntasks-per-node", strconv.Itoa(w.perHost),
+		"sh", "-c", "env | grep ^SLURM; exec cat")
+	hold, _ := salloc.StdinPipe()
+	out, _ := salloc.StdoutPipe()
+	if err := salloc.Start(); err != nil {
+		log.Fatal(err)
+	}
+	variables := make([]byte, 1<<16)
+	n, _ := out.Read(variables)
+	setenv(strings.Split(string(variables[:n]), "\n"))
+	return func() {
+		hold.Close()
+		_ = salloc.Wait()
+		_ = exec.Command("cluster", "slurm", "stop").Run()
+		os.Clearenv()
+		setenv(before)
+	}
+}
+
+func setenv(variables []string) {
+	for _, variable := range variables {
+		if name, value, found := strings.Cut(variable, "="); found {
+			_ = os.Setenv(name, value)
+		}
+	}
+}
