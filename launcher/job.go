@@ -140,7 +140,10 @@ func (j *job) explain(host, how string) {
 }
 
 func (j *job) handle(frame wire.Frame) {
-	h := j.agents[frame.Hosts[0]]
+	var h *host // nil for what the keeper has merged
+	if number := frame.Hosts[0]; number >= 0 {
+		h = j.agents[number]
+	}
 	j.heard++
 	switch m := frame.Message.(type) {
 	case *wire.Output:

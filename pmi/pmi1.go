@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -57,11 +58,11 @@ func (c *Client) serve(stream io.ReadWriter) {
 			return
 		}
 		request := parseWords(line)
-		switch command := request["cmd"]; {
+		switch command := request.get("cmd"); {
 		case line == "":
 		case command == "abort":
 			// No reply, and no more parsing: MVAPICH's text runs over many lines.
-			code, err := strconv.Atoi(request["exitcode"])
+			code, err := strconv.Atoi(request.get("exitcode"))
 			if err != nil {
 				code = 1
 			}
@@ -70,7 +71,7 @@ func (c *Client) serve(stream io.ReadWriter) {
 			c.abort(code, text+"\n"+string(rest))
 			_, _ = io.Copy(io.Discard, s.in)
 			return
-		case command == "init" && request["pmi_version"] == "2":
+		case command == "init" && request.get("pmi_version") == "2":
 			s.reply("response_to_init", "pmi_version=2 pmi_subversion=0", nil)
 			if !(&pmi2Session{c, s.in, s.out}).serve() {
 				return
@@ -88,6 +89,9 @@ func (s *pmi1Session) readLine() (string, error) {
 	var line []byte
 	for skipping := false; ; {
 		part, err := s.in.ReadSlice('\n')
+		if err == nil && line == nil && !skipping {
+			return string(part[:len(part)-1]), nil
+		}
 		if !skipping {
 			if line = append(line, part...); len(line) > maxLine {
 				s.reply("error", "", errTooLong)
@@ -102,34 +106,37 @@ func (s *pmi1Session) readLine() (string, error) {
 
 // parseWords reads key=value words. A word with no = continues the value before
 // it: clients send the service name "a b" as service=a b.
-func parseWords(line string) map[string]string {
-	words := map[string]string{}
-	key, start := "", 0
-	for at := 0; at <= len(line); {
+func parseWords(line string) fields {
+	words := make(fields, 0, 4)
+	for at, start := 0, 0; at <= len(line); {
 		word, _, _ := strings.Cut(line[at:], " ")
 		if equals := strings.IndexByte(word, '='); equals >= 0 {
-			key, start = word[:equals], at+equals+1
+			words, start = append(words, Pair{Key: word[:equals]}), at+equals+1
 		}
-		if key != "" && word != "" {
-			words[key] = line[start : at+len(word)]
+		if len(words) > 0 && word != "" {
+			words[len(words)-1].Value = line[start : at+len(word)]
 		}
 		at += len(word) + 1
 	}
 	return words
 }
 
-func (s *pmi1Session) reply(command, fields string, err error) {
+func (s *pmi1Session) reply(command, words string, err error) {
 	if err != nil {
 		s.out.write(fmt.Appendf(nil, "cmd=%s rc=-1 msg=%s\n", command, err))
 		return
 	}
-	s.out.write([]byte(strings.TrimSuffix("cmd="+command+" rc=0 "+fields, " ") + "\n"))
+	if words == "" {
+		s.out.write([]byte("cmd=" + command + " rc=0\n"))
+	} else {
+		s.out.write([]byte("cmd=" + command + " rc=0 " + words + "\n"))
+	}
 }
 
-func (s *pmi1Session) answer(command string, request map[string]string) {
+func (s *pmi1Session) answer(command string, request fields) {
 	switch command {
 	case "init":
-		if request["pmi_version"] != "1" {
+		if request.get("pmi_version") != "1" {
 			s.reply("response_to_init", "", errMalformed)
 			return
 		}
@@ -145,27 +152,27 @@ func (s *pmi1Session) answer(command string, request map[string]string) {
 	case "get_universe_size":
 		s.reply("universe_size", "size="+strconv.Itoa(s.world.Universe), nil)
 	case "put":
-		value, given := request["value"]
-		err := checkPair(request["key"], value)
-		if !given || request["kvsname"] != s.world.Name {
+		value, given := request.get("value"), slices.ContainsFunc(request, func(p Pair) bool { return p.Key == "value" })
+		err := checkPair(request.get("key"), value)
+		if !given || request.get("kvsname") != s.world.Name {
 			err = errMalformed
 		} else if err == nil {
-			err = s.put(strings.Clone(request["key"]), value)
+			err = s.put(strings.Clone(request.get("key")), value)
 		}
 		s.reply("put_result", "", err)
 	case "get":
-		value, err := s.getFrom(request["kvsname"], request["key"])
+		value, err := s.getFrom(request.get("kvsname"), request.get("key"))
 		s.reply("get_result", "value="+value, err)
 	case "barrier_in":
 		if err := s.fence(s.world.everyone(), false, func(uint64) { s.reply("barrier_out", "", nil) }); err != nil {
 			s.reply("barrier_out", "", err)
 		}
 	case "publish_name":
-		s.ask("publish_result", &Call{Publish: &Publish{Pairs: []Pair{{request["service"], request["port"]}}}})
+		s.ask("publish_result", &Call{Publish: &Publish{Pairs: []Pair{{request.get("service"), request.get("port")}}}})
 	case "lookup_name":
-		s.ask("lookup_result", &Call{Lookup: &Lookup{Keys: []string{request["service"]}}})
+		s.ask("lookup_result", &Call{Lookup: &Lookup{Keys: []string{request.get("service")}}})
 	case "unpublish_name":
-		s.ask("unpublish_result", &Call{Unpublish: &Lookup{Keys: []string{request["service"]}}})
+		s.ask("unpublish_result", &Call{Unpublish: &Lookup{Keys: []string{request.get("service")}}})
 	case "finalize":
 		s.setStage(Finalized)
 		s.reply("finalize_ack", "", nil)

@@ -19,10 +19,10 @@ type pmi2Session struct {
 	out *replier
 }
 
-// pmi2Request keeps its fields in order: a spawn repeats names for each command.
-type pmi2Request []Pair
+// fields is a request of PMI-1 or PMI-2, in order: a spawn repeats names for each command.
+type fields []Pair
 
-func (r pmi2Request) get(key string) string {
+func (r fields) get(key string) string {
 	for _, field := range r {
 		if field.Key == key {
 			return field.Value
@@ -44,7 +44,7 @@ func (s *pmi2Session) serve() (restarted bool) {
 		}
 		length, err := strconv.ParseUint(strings.TrimSpace(string(header)), 10, 20)
 		if err != nil {
-			s.reply(pmi2Request{{"cmd", "error"}}, errMalformed)
+			s.reply(fields{{"cmd", "error"}}, errMalformed)
 			return false // the next message cannot be found
 		}
 		message := make([]byte, lengthWidth+length)
@@ -60,8 +60,8 @@ func (s *pmi2Session) serve() (restarted bool) {
 
 // parseFields takes a field with no = as more of the one before it, since
 // MVAPICH does not escape.
-func parseFields(message string) pmi2Request {
-	var request pmi2Request
+func parseFields(message string) fields {
+	var request fields
 	for at, valueAt := 0, 0; at < len(message); {
 		end := at
 		for end < len(message) && (message[end] != ';' || strings.HasPrefix(message[end:], ";;")) {
@@ -84,26 +84,26 @@ func parseFields(message string) pmi2Request {
 	return request
 }
 
-// reply sends the fields, which are keys and values in turn.
-func (s *pmi2Session) reply(request pmi2Request, err error, fields ...string) {
+// reply sends the words, which are keys and values in turn.
+func (s *pmi2Session) reply(request fields, err error, words ...string) {
 	command, thread := request.get("cmd"), request.get("thrid")
 	head := []string{"cmd", command[:min(len(command), maxKey)] + "-response"}
 	if thread != "" {
 		head = append(head, "thrid", thread[:min(len(thread), maxKey)])
 	}
-	if fields = append(head, fields...); err != nil {
-		fields = append(fields, "rc", "1", "errmsg", err.Error())
+	if words = append(head, words...); err != nil {
+		words = append(words, "rc", "1", "errmsg", err.Error())
 	} else {
-		fields = append(fields, "rc", "0")
+		words = append(words, "rc", "0")
 	}
 	var body strings.Builder
-	for ; len(fields) > 0; fields = fields[2:] {
-		body.WriteString(fields[0] + "=" + strings.ReplaceAll(fields[1], ";", ";;") + ";")
+	for ; len(words) > 0; words = words[2:] {
+		body.WriteString(words[0] + "=" + strings.ReplaceAll(words[1], ";", ";;") + ";")
 	}
 	s.out.write(fmt.Appendf(nil, "%*d%s", lengthWidth, body.Len(), &body))
 }
 
-func (s *pmi2Session) replyValue(request pmi2Request, value string, found bool) {
+func (s *pmi2Session) replyValue(request fields, value string, found bool) {
 	if found {
 		s.reply(request, nil, "found", "TRUE", "value", value)
 	} else {
@@ -112,7 +112,7 @@ func (s *pmi2Session) replyValue(request pmi2Request, value string, found bool) 
 }
 
 // answer replies, unless it returns an error.
-func (s *pmi2Session) answer(request pmi2Request) error {
+func (s *pmi2Session) answer(request fields) error {
 	key, value := request.get("key"), request.get("value")
 	switch request.get("cmd") {
 	case "fullinit":
@@ -162,19 +162,19 @@ func (s *pmi2Session) answer(request pmi2Request) error {
 	return nil
 }
 
-func (s *pmi2Session) fullInit(request pmi2Request) {
+func (s *pmi2Session) fullInit(request fields) {
 	s.join()
-	fields := []string{
+	words := []string{
 		"pmi-version", "2", "pmi-subversion", "0", "rank", strconv.Itoa(s.proc.Rank), "size", strconv.Itoa(s.world.index.Size()),
 		"appnum", strconv.Itoa(s.rank.App), "debugged", "FALSE", "pmiverbose", "FALSE",
 	}
 	if s.world.Parent != nil {
-		fields = append(fields, "spawner-jobid", s.host.world(s.world.Parent.World).Name)
+		words = append(words, "spawner-jobid", s.host.world(s.world.Parent.World).Name)
 	}
-	s.reply(request, nil, fields...)
+	s.reply(request, nil, words...)
 }
 
-func (s *pmi2Session) store(request pmi2Request, key, value string, put func(key, value string) error) error {
+func (s *pmi2Session) store(request fields, key, value string, put func(key, value string) error) error {
 	err := checkPair(key, value)
 	if err == nil {
 		err = put(strings.Clone(key), strings.Clone(value))
@@ -185,7 +185,7 @@ func (s *pmi2Session) store(request pmi2Request, key, value string, put func(key
 	return err
 }
 
-func (s *pmi2Session) ask(request pmi2Request, call *Call) error {
+func (s *pmi2Session) ask(request fields, call *Call) error {
 	return s.call(call, nil, func(r *Reply) {
 		switch {
 		case r.Failed && call.Lookup != nil:
@@ -203,7 +203,7 @@ func (s *pmi2Session) ask(request pmi2Request, call *Call) error {
 	})
 }
 
-func (r pmi2Request) spawn() *Spawn {
+func (r fields) spawn() *Spawn {
 	spawn, command := &Spawn{}, &SpawnCommand{}
 	var key string
 	for _, field := range r {
@@ -228,7 +228,7 @@ func (r pmi2Request) spawn() *Spawn {
 
 // abortCode finds MPI_Abort's code, which PMI-2 clients pass only in their
 // text: "application called MPI_Abort(MPI_COMM_WORLD, 7) - process 0".
-func (r pmi2Request) abortCode() int {
+func (r fields) abortCode() int {
 	for _, field := range r {
 		if _, call, found := strings.Cut(field.Value, "MPI_Abort("); found {
 			arguments, _, _ := strings.Cut(call, ")")

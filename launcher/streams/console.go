@@ -153,6 +153,7 @@ func (c *Console) Write(o Origin, m *wire.Output) {
 	i.done = func() {
 		if int(copies.Add(1)) == len(sinks) {
 			c.giveBack(from, m.Cost())
+			m.Recycle()
 		}
 	}
 	for _, s := range sinks {

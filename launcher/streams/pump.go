@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -92,6 +91,9 @@ func (p *pump) read(wait bool) (n int, err error) {
 		buffer := readBuffers.Get().(*[readSize]byte)
 		defer readBuffers.Put(buffer)
 		if n, readErr = unix.Read(int(fd), buffer[:]); n > 0 {
+			if len(p.pending) < n { // else a long line is growing
+				p.pending = append(wire.Buffer(len(p.pending)+n), p.pending...)
+			}
 			p.pending = append(p.pending, buffer[:n]...)
 		}
 		return !errors.Is(readErr, unix.EAGAIN)
@@ -112,8 +114,9 @@ func (p *pump) read(wait bool) (n int, err error) {
 
 func (p *pump) sendLines(fresh int) {
 	p.bytes.Add(int64(fresh))
-	if last := bytes.LastIndexByte(p.pending[len(p.pending)-fresh:], '\n'); last >= 0 && p.delay > 0 {
-		p.emit(len(p.pending)-fresh+last+1, false)
+	// Only the forward search is fast on data without lines.
+	if p.delay > 0 && bytes.IndexByte(p.pending[len(p.pending)-fresh:], '\n') >= 0 {
+		p.emit(bytes.LastIndexByte(p.pending, '\n')+1, false)
 	}
 	switch {
 	case len(p.pending) == 0:
@@ -133,6 +136,6 @@ func (p *pump) sendLines(fresh int) {
 func (p *pump) emit(n int, open bool) {
 	m := &wire.Output{Proc: p.proc, Stream: p.stream, Open: open, Data: p.pending[:n]}
 	p.windows[p.stream].take(m.Cost(), !p.open || open)
+	p.pending, p.open, p.due = append([]byte(nil), p.pending[n:]...), open, time.Time{}
 	p.send(m)
-	p.pending, p.open, p.due = slices.Clone(p.pending[n:]), open, time.Time{}
 }

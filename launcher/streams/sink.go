@@ -127,7 +127,7 @@ func (s *sink) writeAll(batch []item) {
 			s.held = append(s.held, i)
 			continue
 		}
-		s.format(i)
+		s.format(i) // it copies or writes the data
 		i.done()
 	}
 	s.flush()

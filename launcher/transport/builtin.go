@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -60,6 +61,13 @@ func (d *Dialer) dialBuiltIn(ctx context.Context, host string, config sshconfig.
 	return wire.NewLink(agentStream{ctx, s}), nil
 }
 
+// keyExchanges puts P-256 before Curve25519, which costs sshd ten times the CPU.
+// The post-quantum exchange stays first.
+func keyExchanges() []string {
+	first := []string{ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeECDHP256}
+	return append(first, slices.DeleteFunc(ssh.SupportedAlgorithms().KeyExchanges, func(name string) bool { return slices.Contains(first, name) })...)
+}
+
 func tcpAddress(address net.Addr) netip.AddrPort { return address.(*net.TCPAddr).AddrPort() }
 
 // watch cancels if the host goes silent.
@@ -74,7 +82,7 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 	settings := &ssh.ClientConfig{
 		Config: ssh.Config{
 			Ciphers: config.Ciphers.Filter(supported.Ciphers), MACs: config.MACs.Filter(supported.MACs),
-			KeyExchanges: config.KeyExchanges.Filter(supported.KeyExchanges),
+			KeyExchanges: config.KeyExchanges.Filter(keyExchanges()),
 		},
 		User:              config.User,
 		HostKeyCallback:   check.verify,
@@ -142,17 +150,38 @@ func (d *Dialer) connect(ctx context.Context, address netip.AddrPort, timeout ti
 	context.AfterFunc(ctx, func() { conn.Close() })
 	sockets.KeepAlive(conn, d.Timeout)
 	raw, _ := conn.SyscallConn()
-	return quickConn{conn, raw}, nil
+	return &quickConn{TCPConn: conn, raw: raw}, nil
 }
 
 // quickConn acknowledges at once. sshd makes small writes without TCP_NODELAY,
 // and each would wait 40 ms for a delayed ACK. The kernel forgets the option.
+// It also reads ahead during bulk transfers, which the ssh package does not.
 type quickConn struct {
 	*net.TCPConn
-	raw syscall.RawConn
+	raw    syscall.RawConn
+	buffer []byte
+	ahead  []byte
 }
 
-func (c quickConn) Read(data []byte) (int, error) {
+const readAhead = 128 << 10
+
+func (c *quickConn) Read(data []byte) (n int, err error) {
+	if len(c.ahead) == 0 && c.buffer == nil {
+		if n, err = c.read(data); n > 16<<10 {
+			c.buffer = make([]byte, readAhead)
+		}
+		return n, err
+	}
+	if len(c.ahead) == 0 {
+		n, err = c.read(c.buffer)
+		c.ahead = c.buffer[:n]
+	}
+	n = copy(data, c.ahead)
+	c.ahead = c.ahead[n:]
+	return n, err
+}
+
+func (c *quickConn) read(data []byte) (int, error) {
 	n, err := c.TCPConn.Read(data)
 	if n < len(data) { // else more is waiting, and the next read does it
 		_ = c.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) })

@@ -2,7 +2,8 @@ package transport
 
 import (
 	"context"
-	"crypto/ed25519"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -20,9 +21,13 @@ import (
 // An agent that a batch system has started waits for one call. The call uses the
 // SSH protocol, with the same key at both ends, made from the job's secret.
 
+// jobKey is on P-256, whose tables are built in. Ed25519's would cost each agent
+// a millisecond to compute.
 func jobKey(secret string) ssh.Signer {
 	seed := sha256.Sum256([]byte(secret))
-	key, _ := ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(seed[:]))
+	seed[0] &= 0x7f // below the order of the curve
+	private, _ := ecdsa.ParseRawPrivateKey(elliptic.P256(), seed[:])
+	key, _ := ssh.NewSignerFromKey(private)
 	return key
 }
 

@@ -115,6 +115,9 @@ func writeFrame(w *bufio.Writer, f Frame) error {
 			return err
 		}
 	}
+	if output, ok := f.Message.(*Output); ok {
+		output.Recycle()
+	}
 	return nil
 }
 
@@ -132,7 +135,7 @@ func readFrame(r io.Reader) (f Frame, err error) {
 		if size > maxPartSize {
 			return f, errGarbled
 		}
-		parts[i] = make([]byte, size)
+		parts[i] = Buffer(int(size))[:size]
 		if _, err := io.ReadFull(r, parts[i]); err != nil {
 			return f, err
 		}
