@@ -25,7 +25,7 @@ test:
 LAUNCHES ?= 1000
 SEED ?= 1
 soak:
-	go test -count=1 -timeout 2h -v -run '^TestSoak$$' . -launches $(LAUNCHES) -seed $(SEED)
+	go test -count=1 -timeout 2h -v -run '^TestSoak$$' ./testcluster -launches $(LAUNCHES) -seed $(SEED)
 
 FUZZTIME ?= 10s
 fuzz:

@@ -54,7 +54,8 @@ type job struct {
 	claim *fairshare.Claim // our slots, in a pool
 }
 
-func runJob(request *cmdline.Request) int {
+// runJob takes a dialer only in a simulation.
+func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
 	j := &job{
 		Request: request, id: strconv.Itoa(os.Getpid()), frames: wire.NewQueue[wire.Frame](), calls: make(chan func(), 16),
 		logged: map[string]bool{},
@@ -63,7 +64,7 @@ func runJob(request *cmdline.Request) int {
 		Taken:  func(host int, m *wire.OutputTaken) { j.fleet.Send([]int{host}, m) },
 		Failed: func(name string, err error) { j.post(func() { j.outputFailed(name, err) }) },
 	})
-	if err := j.begin(); err != nil {
+	if err := j.begin(dialer); err != nil {
 		j.fail(statusOf(err), err.Error())
 	}
 	for !j.over() {
@@ -73,7 +74,7 @@ func runJob(request *cmdline.Request) int {
 	return j.status
 }
 
-func (j *job) begin() (err error) {
+func (j *job) begin(dialer fleet.Dialer) (err error) {
 	if j.Mode == cmdline.Launch {
 		j.signals, j.subscribed = subscribe()
 	}
@@ -95,8 +96,11 @@ func (j *job) begin() (err error) {
 	}
 	j.secret = hex.EncodeToString(secret[:])
 	j.root = pmi.NewRoot(func(hosts []int, m pmi.Message) { j.fleet.Send(hosts, &wire.PMI{Message: m}) }, j.KeepGoing)
+	if dialer == nil {
+		dialer = transport.NewDialer(j.access, j.explain)
+	}
 	j.fleet = fleet.New(fleet.Config{
-		Access: j.access, Dialer: transport.NewDialer(j.access, j.explain), Up: j.frames.Put,
+		Access: j.access, Dialer: dialer, Up: j.frames.Put,
 		Local: func(link wire.Link) { agent.Serve(link, agent.Options{Alone: j.alone}) },
 	})
 	if j.Timeout > 0 {

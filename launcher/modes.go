@@ -24,7 +24,7 @@ func Run(request *cmdline.Request) int {
 	var err error
 	switch request.Mode {
 	case cmdline.Launch, cmdline.DryRun, cmdline.ShowTopology:
-		return runJob(request)
+		return runJob(request, nil)
 	case cmdline.PrintText:
 		err = write(request.Text)
 	case cmdline.ShowApinfo:

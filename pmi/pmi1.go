@@ -38,7 +38,7 @@ func (c *Client) Serve(socket *os.File) *Conn {
 	conn := newConn(socket)
 	go func() {
 		defer conn.finish()
-		c.serve(socket)
+		c.Converse(socket)
 	}()
 	return conn
 }
@@ -50,7 +50,8 @@ type pmi1Session struct {
 	spawn spawnRequest
 }
 
-func (c *Client) serve(stream io.ReadWriter) {
+// Converse is Serve for any stream. It returns when the stream ends.
+func (c *Client) Converse(stream io.ReadWriter) {
 	s := pmi1Session{Client: c, in: bufio.NewReaderSize(stream, 512), out: &replier{w: stream}}
 	for {
 		line, err := s.readLine()

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 )
 
@@ -40,6 +41,12 @@ type Program struct {
 	Compiler     []string // the source and the output go after its first word
 }
 
+// WithPackage returns a compiler for a library that pkg-config knows.
+func WithPackage(name string) []string {
+	flags, _ := exec.Command("pkg-config", "--cflags", "--libs", name).Output()
+	return append([]string{"gcc"}, strings.Fields(string(flags))...)
+}
+
 // MPIPrograms is a program for each MPI library, named for the library.
 func MPIPrograms() []Program {
 	const source = "mpi/check.c"
@@ -58,6 +65,9 @@ func MPIPrograms() []Program {
 // Stage builds gompiexec, the test rank, this program and such of the programs as
 // can be built into the bin of a new directory. Root is the project's.
 func Stage(root string, programs []Program) (dir string, err error) {
+	if root, err = filepath.Abs(root); err != nil {
+		return "", err
+	}
 	if dir, err = os.MkdirTemp("", "gompiexec-stage"); err != nil {
 		return "", err
 	}

@@ -5,6 +5,7 @@ package agent
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"sync"
@@ -32,6 +33,9 @@ type Options struct {
 	// Alone is set if the job has no other host, so that nobody needs to know
 	// who this one is.
 	Alone bool
+	// StandIn, in a simulation, gives a rank's side of its talk with PMI in place
+	// of a process. The agent then touches nothing on this machine.
+	StandIn func(rank int) io.ReadWriter
 }
 
 type agent struct {
@@ -110,7 +114,7 @@ func (a *agent) hello() *wire.Hello {
 	var names unix.Utsname
 	_ = unix.Uname(&names)
 	hello := &wire.Hello{Hostname: unix.ByteSliceToString(names.Nodename[:]), CPUs: runtime.NumCPU(), Local: !a.Remote}
-	if !a.Alone {
+	if !a.Alone && a.StandIn == nil {
 		// Containers share a kernel, yet are different hosts.
 		boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 		network, _ := os.Readlink("/proc/self/ns/net")
@@ -181,19 +185,23 @@ func (a *agent) survey(m *wire.Survey) {
 
 // begin prepares for ranks, while the launcher may still be reaching other hosts.
 func (a *agent) begin(job *wire.Job, number int) (err error) {
-	process.AdoptOrphans()
-	if a.guard, err = guard.New(); err != nil {
-		return err
-	}
-	a.collector, a.feeder = streams.NewCollector(job.Output, a.send), streams.NewFeeder()
-	a.store = pmi.NewHost(pmi.Config{
-		Number: number, KeepGoing: job.KeepGoing, Dir: a.guard.Dir, Leftover: a.guard.Note,
+	config := pmi.Config{
+		Number: number, KeepGoing: job.KeepGoing, Leftover: func(string, bool) {},
 		Send: func(m pmi.Message) { a.send(&wire.PMI{Message: m}) },
-	})
-	if a.pmix, _ = sockets.ListenLoopback(); a.pmix != nil { // without it, PMI-1 and PMI-2 still work
+	}
+	if a.StandIn == nil {
+		process.AdoptOrphans()
+		if a.guard, err = guard.New(); err != nil {
+			return err
+		}
+		config.Dir, config.Leftover = a.guard.Dir, a.guard.Note
+		a.meter = usage.NewMeter("/", a.guard.Mark.Processes)
+		a.pmix, _ = sockets.ListenLoopback() // without it, PMI-1 and PMI-2 still work
+	}
+	a.store, a.collector, a.feeder = pmi.NewHost(config), streams.NewCollector(job.Output, a.send), streams.NewFeeder()
+	if a.pmix != nil {
 		go a.pmix.Serve(a.store.ServePMIx)
 	}
-	a.meter = usage.NewMeter("/", a.guard.Mark.Processes)
 	a.job, a.number = job, number
 	return nil
 }
@@ -226,7 +234,7 @@ func (a *agent) signal(signal syscall.Signal) {
 }
 
 func (a *agent) finish() {
-	if a.job == nil {
+	if a.guard == nil || a.job == nil {
 		return
 	}
 	a.starting.Wait()

@@ -66,7 +66,7 @@ func (w *world) bindings(ranks int) ([]rankmap.Binding, error) {
 		w.planned = nil
 		return planned, nil
 	}
-	if ranks < 2 || !topology.HostHasSeveralNodes() {
+	if ranks < 2 || w.StandIn != nil || !topology.HostHasSeveralNodes() {
 		return nil, nil // in effect unbound
 	}
 	t, err := topology.ReadHost()
@@ -78,8 +78,10 @@ func (w *world) bindings(ranks int) ([]rankmap.Binding, error) {
 }
 
 func (w *world) start() {
-	err := w.prepare()
-	if err == nil {
+	var err error
+	if w.StandIn != nil {
+		w.startStandIns()
+	} else if err = w.prepare(); err == nil {
 		err = w.guard.Mark.Apply(w.startRanks)
 	}
 	if failure := (*startError)(nil); errors.As(err, &failure) {
@@ -91,6 +93,15 @@ func (w *world) start() {
 	}
 	if w.ID == 0 {
 		go w.feeder.Run(w.send)
+	}
+}
+
+func (w *world) startStandIns() {
+	for _, r := range w.ranks {
+		go func() {
+			r.client.Converse(w.StandIn(r.proc.Rank))
+			w.exits.Add(wire.Exit{Proc: r.proc, Stage: r.client.Leave()})
+		}()
 	}
 }
 

@@ -206,8 +206,6 @@ func (f *Fleet) receive(b *branch, frame wire.Frame) {
 	}
 	if retry == nil {
 		f.Up(frame)
-	} else if retry[0].Waiting != nil {
-		f.tasks.Go(func() { f.branchOut(retry) })
 	} else {
 		f.tasks.Go(func() { f.connectCold(retry) })
 	}

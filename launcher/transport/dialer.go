@@ -91,7 +91,7 @@ func ownAddresses() (own []netip.Addr) {
 func (d *Dialer) Prepare(ctx context.Context, targets []*wire.Target) error {
 	var allocated []*wire.Target
 	for i := range targets {
-		if d.Launcher == wire.LaunchSlurm && d.reaches(targets[i].Host) {
+		if d.Launcher == wire.LaunchSlurm && targets[i].Waiting == nil && d.reaches(targets[i].Host) {
 			allocated = append(allocated, targets[i])
 		}
 	}

@@ -96,7 +96,8 @@ func streamData(m Message) *[]byte {
 	return new([]byte)
 }
 
-func writeFrame(w *bufio.Writer, f Frame) error {
+// WriteFrame encodes a frame, and is the last user of its data.
+func WriteFrame(w *bufio.Writer, f Frame) error {
 	kind := slices.IndexFunc(kinds[:], func(k Message) bool { return reflect.TypeOf(k) == reflect.TypeOf(f.Message) })
 	body, err := encoding().Marshal(f.Message)
 	if err != nil {
@@ -121,7 +122,8 @@ func writeFrame(w *bufio.Writer, f Frame) error {
 	return nil
 }
 
-func readFrame(r io.Reader) (f Frame, err error) {
+// ReadFrame decodes a frame.
+func ReadFrame(r io.Reader) (f Frame, err error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return f, err

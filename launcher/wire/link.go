@@ -120,7 +120,7 @@ func NewLink(stream io.ReadWriteCloser) Link {
 		// is the reader that reports the loss.
 		for w := bufio.NewWriter(stream); ; {
 			f, more, err := l.out.Take()
-			if err != nil || writeFrame(w, f) != nil || !more && w.Flush() != nil {
+			if err != nil || WriteFrame(w, f) != nil || !more && w.Flush() != nil {
 				return
 			}
 		}
@@ -129,7 +129,7 @@ func NewLink(stream io.ReadWriteCloser) Link {
 }
 
 func (l *streamLink) Send(f Frame)            { l.out.Put(f) }
-func (l *streamLink) Receive() (Frame, error) { return readFrame(l.in) }
+func (l *streamLink) Receive() (Frame, error) { return ReadFrame(l.in) }
 
 func (l *streamLink) Close() {
 	l.out.Close()

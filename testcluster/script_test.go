@@ -1,0 +1,140 @@
+package testcluster_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"gompiexec/testcluster"
+)
+
+const clusterHosts = 8
+
+// TestMain builds the programs, and runs the tests again beside them: as an
+// ordinary user on a cluster's login host, if a cluster can be made.
+func TestMain(m *testing.M) {
+	if testcluster.Staged() {
+		os.Exit(m.Run())
+	}
+	flag.Parse()
+	os.Exit(stageAndRun())
+}
+
+func stageAndRun() int {
+	stage, err := testcluster.Stage("..", append(testcluster.MPIPrograms(),
+		testcluster.Program{Name: "pmi2", Source: "mpi/pmi2.c", Compiler: []string{"gcc", "-lpmi2"}},
+		testcluster.Program{Name: "pmix", Source: "mpi/pmix.c", Compiler: testcluster.WithPackage("pmix")}))
+	defer os.RemoveAll(stage)
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	hosts := 0
+	if testcluster.Available() == nil {
+		hosts = clusterHosts
+	}
+	return testcluster.Run("..", stage, hosts, slices.DeleteFunc(os.Args[1:], func(arg string) bool {
+		return strings.HasPrefix(arg, "-test.testlogfile") // it is out of the other user's reach
+	}))
+}
+
+// inTurn runs scripts one at a time, since they cut hosts and count leftovers.
+type inTurn struct{ *testing.T }
+
+func (inTurn) Parallel()     {}
+func (inTurn) Verbose() bool { return false }
+func (t inTurn) Run(name string, f func(testscript.T)) {
+	t.T.Run(name, func(t *testing.T) { f(inTurn{t}) })
+}
+
+func TestScripts(t *testing.T) {
+	stage, err := os.Getwd()
+	if err != nil {
+		t.Fatal(err)
+	}
+	work, err := os.MkdirTemp(stage, "work") // which all hosts share
+	if err != nil || os.Chmod(work, 0o755) != nil {
+		t.Fatal(err)
+	}
+	testscript.RunT(inTurn{t}, testscript.Params{
+		Dir: "testdata/script", WorkdirRoot: work,
+		Setup: func(env *testscript.Env) error {
+			env.Values[testKey{}] = env.T()
+			env.Setenv("STAGE", stage)
+			env.Setenv("PREFIX", testcluster.Prefix(""))
+			env.Setenv("UCX_MEM_EVENTS", "n") // spares each rank of MPICH 5 half a second
+			env.Setenv("TMPDIR", "/tmp")
+			if !testcluster.Inside() {
+				return nil
+			}
+			for _, name := range []string{"HOME", "USER", "LOGNAME"} {
+				env.Setenv(name, os.Getenv(name))
+			}
+			env.Defer(func() {
+				if left := leftovers(); left != "" {
+					t.Errorf("%s left something behind:\n%s", filepath.Base(env.WorkDir), left)
+					for line := range strings.Lines(left) { // so that the next script starts clean
+						_ = exec.Command("cluster", "on", "0", "kill", "-KILL", strings.Fields(line)[0]).Run()
+					}
+				}
+			})
+			return errors.Join(os.Chmod(env.WorkDir, 0o755), exec.Command("cluster", "reset").Run())
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"needs": needs,
+			"exits": exits,
+			"gompiexec": func(ts *testscript.TestScript, negated bool, args []string) {
+				exits(ts, negated, append([]string{"0", "gompiexec"}, args...))
+			},
+			// bash FILE runs a file of the script, with the functions of lib.sh.
+			"bash": func(ts *testscript.TestScript, negated bool, args []string) {
+				exits(ts, negated, append([]string{"0", "bash", stage + "/testdata/lib.sh"}, args...))
+			},
+		},
+	})
+}
+
+func needs(ts *testscript.TestScript, _ bool, needed []string) {
+	for _, need := range needed {
+		testcluster.Need(ts.Value(testKey{}).(testscript.T), need)
+	}
+}
+
+type testKey struct{}
+
+// exits STATUS COMMAND... runs a command, with a time limit.
+func exits(ts *testscript.TestScript, negated bool, args []string) {
+	status, err := 0, ts.Exec("timeout", append([]string{"--signal=KILL", "150"}, args[1:]...)...)
+	if exit := new(exec.ExitError); errors.As(err, &exit) {
+		status = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if negated || strconv.Itoa(status) != args[0] {
+		ts.Fatalf("the status is %d, not %s", status, args[0])
+	}
+}
+
+// leftovers returns the processes and files that are still on the cluster after
+// they have had time to go.
+func leftovers() (left string) {
+	for deadline := time.Now().Add(15 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		list := exec.Command("cluster", "leftovers")
+		list.Env = append(os.Environ(), "CLUSTER_SPARE="+strconv.Itoa(os.Getpid()))
+		output, err := list.CombinedOutput()
+		if left = string(output); err == nil && left == "" {
+			break
+		}
+	}
+	return left
+}

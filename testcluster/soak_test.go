@@ -1,0 +1,198 @@
+package testcluster_test
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"gompiexec/testcluster"
+)
+
+var (
+	launches = flag.Int("launches", 60, "how many launches TestSoak makes")
+	seed     = flag.Uint64("seed", 1, "the seed of its faults")
+)
+
+// TestSoak launches jobs with random faults, and checks the status, every byte
+// of output, the time to end, and that nothing is left.
+func TestSoak(t *testing.T) {
+	testcluster.Need(t, "cluster")
+	if err := exec.Command("cluster", "reset").Run(); err != nil {
+		t.Fatal(err)
+	}
+	faults := []string{"none", "none", "stall the reader", "stall the reader", "kill a rank", "kill a rank", "kill a rank", "terminate", "terminate",
+		"kill an agent", "kill an agent", "kill an agent", "kill the launcher", "kill the launcher", "kill the group",
+		"kill early", "kill early", "kill early", "cut a host briefly", "cut a host"}
+	counts, slowest := map[string]int{}, map[string]time.Duration{}
+	for i := range *launches {
+		random := rand.New(rand.NewPCG(*seed, uint64(i)))
+		l := newLaunch(random, faults[random.IntN(len(faults))])
+		took, err := l.run()
+		if left := leftovers(); err != nil || left != "" {
+			t.Fatalf("launch %d, %s, %v: %v\n%s%s", i, l.fault, l.command.Args, err, &l.stderr, left)
+		}
+		counts[l.fault]++
+		slowest[l.fault] = max(slowest[l.fault], took)
+	}
+	for fault, count := range counts {
+		t.Logf("%s: %d launches, the slowest end after %v", fault, count, slowest[fault].Round(time.Millisecond))
+	}
+}
+
+type launch struct {
+	*rand.Rand
+	fault        string
+	ranks, lines int
+	command      *exec.Cmd
+	stderr       bytes.Buffer
+}
+
+const (
+	lineWidth = 80
+	hangLimit = 30 * time.Second
+)
+
+// newLaunch has rank 0 on this host now and then. Each rank leaves a daemon.
+func newLaunch(random *rand.Rand, fault string) *launch {
+	l := &launch{Rand: random, fault: fault, lines: random.IntN(5000)}
+	hosts := []string{fmt.Sprintf("node[1-%d]", 1+l.IntN(clusterHosts))}
+	if l.IntN(3) == 0 {
+		hosts = append([]string{"localhost"}, hosts...)
+	}
+	l.ranks = 2 + l.IntN(14)
+	l.command = exec.Command("gompiexec", "-n", strconv.Itoa(l.ranks), "-host", strings.Join(hosts, ","), "--host-timeout", "2",
+		"--fan-out", []string{"1", "2", "64"}[l.IntN(3)], "sh", "-c",
+		`(env -i setsid sleep 1000 >/dev/null 2>&1 &); hostname >host.$PMI_RANK; exec rank init fence lines $0 $1 touch up await go fence finalize`,
+		strconv.Itoa(l.lines), strconv.Itoa(lineWidth))
+	l.command.Stderr, l.command.SysProcAttr = &l.stderr, &syscall.SysProcAttr{Setpgid: true}
+	return l
+}
+
+func (l *launch) read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(l.command.Dir, name))
+	return strings.TrimSpace(string(text))
+}
+
+// run returns the time from the fault to the end.
+func (l *launch) run() (took time.Duration, err error) {
+	if l.command.Dir, err = os.MkdirTemp(".", "soak"); err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(l.command.Dir)
+	stdout, err := l.command.StdoutPipe()
+	if err == nil {
+		err = l.command.Start()
+	}
+	if err != nil {
+		return 0, err
+	}
+	hung := time.AfterFunc(hangLimit, func() { _ = l.command.Process.Kill() })
+	stall, output := time.Duration(0), make(chan []byte)
+	if l.fault == "stall the reader" {
+		stall = time.Duration(l.IntN(600)) * time.Millisecond
+	}
+	go func() {
+		time.Sleep(stall)
+		text, _ := io.ReadAll(stdout)
+		output <- text
+	}()
+
+	for rank := 0; rank < l.ranks && l.fault != "kill early"; rank++ {
+		for began := time.Now(); l.read(fmt.Sprint("up.", rank)) == ""; time.Sleep(2 * time.Millisecond) {
+			if time.Since(began) > hangLimit {
+				return 0, fmt.Errorf("rank %d did not start", rank)
+			}
+		}
+	}
+	began := time.Now()
+	wanted, whole, mend := l.inject()
+	text := <-output
+	_ = l.command.Wait()
+	took = time.Since(began)
+	if mend(); !hung.Stop() {
+		return took, fmt.Errorf("it hung for %v", hangLimit)
+	}
+	if got := l.command.ProcessState.ExitCode(); got != wanted {
+		return took, fmt.Errorf("the status is %d, not %d", got, wanted)
+	}
+	return took, l.check(text, whole)
+}
+
+// inject returns the status that must follow, and whether all output must arrive.
+func (l *launch) inject() (status int, whole bool, mend func()) {
+	const killed = -1
+	victim := 1 + l.IntN(l.ranks-1)
+	if l.read(fmt.Sprint("host.", victim)) == "login" {
+		victim = 1
+	}
+	pid, _ := strconv.Atoi(l.read(fmt.Sprint("up.", victim)))
+	host := strings.TrimPrefix(l.read(fmt.Sprint("host.", victim)), "node")
+	cluster := func(verb string) { _ = exec.Command("cluster", verb, host).Run() }
+	mend = func() {}
+	switch launcher := l.command.Process.Pid; l.fault {
+	case "kill a rank":
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+		return 137, true, mend
+	case "terminate":
+		_ = syscall.Kill(launcher, syscall.SIGTERM)
+		return 143, true, mend
+	case "kill an agent":
+		parent, _ := exec.Command("ps", "-o", "ppid=", "-p", strconv.Itoa(pid)).Output()
+		if agent, err := strconv.Atoi(strings.TrimSpace(string(parent))); err == nil {
+			_ = syscall.Kill(agent, syscall.SIGKILL)
+		}
+		return 255, false, mend
+	case "kill early":
+		time.Sleep(time.Duration(l.IntN(1<<(10+l.IntN(9)))) * time.Microsecond)
+		fallthrough
+	case "kill the launcher":
+		_ = syscall.Kill(launcher, syscall.SIGKILL)
+		return killed, false, mend
+	case "kill the group":
+		_ = syscall.Kill(-launcher, syscall.SIGKILL)
+		return killed, false, mend
+	case "cut a host":
+		cluster("cut")
+		return 255, false, func() { cluster("mend") }
+	case "cut a host briefly":
+		cluster("cut")
+		defer cluster("mend")
+		defer time.Sleep(time.Duration(l.IntN(1200)) * time.Millisecond)
+	}
+	_ = os.WriteFile(filepath.Join(l.command.Dir, "go"), nil, 0o644)
+	return 0, true, mend
+}
+
+// check wants each line whole and in its turn. Only a kill may cut the last.
+func (l *launch) check(output []byte, whole bool) error {
+	next := make([]int, l.ranks)
+	for line := range bytes.Lines(output) {
+		number, _, _ := bytes.Cut(line, []byte(" "))
+		rank, _ := strconv.Atoi(string(number))
+		rank = min(rank, l.ranks-1)
+		head := fmt.Sprintf("%d %d ", rank, next[rank])
+		if string(line) != head+strings.Repeat(string(rune('a'+rank)), lineWidth-len(head)-1)+"\n" {
+			if whole {
+				return fmt.Errorf("wanted %q, got %q", head, line)
+			}
+			return nil
+		}
+		next[rank]++
+	}
+	for rank, lines := range next {
+		if whole && lines != l.lines {
+			return fmt.Errorf("%d of %d lines of rank %d arrived", lines, l.lines, rank)
+		}
+	}
+	return nil
+}

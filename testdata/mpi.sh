@@ -1,0 +1,33 @@
+# Checks the program $1 of testdata/mpi/check.c on the four slots in $2, and then the features that follow.
+program=$(command -v "$1") hosts=$2
+run() { gompiexec -host "$hosts" "$@" | sed '/UCX  WARN/d'; }
+
+run -n 1 "$program" : -n 3 "$program" >out
+if [[ $hosts == localhost* ]]; then
+	has '^rank 3 of 4 app 1 on \S+ with 4$' out
+else
+	same "$(xargs <out)" "rank 0 of 4 app 0 on node1 with 2 rank 1 of 4 app 1 on node1 with 2 rank 2 of 4 app 1 on node2 with 2 rank 3 of 4 app 1 on node2 with 2"
+fi
+exits 7 run "$program" abort 2>err; has 'rank 3 .* called MPI_Abort with code 7' err
+exits 1 run -n 2 "$program" leave 2>err; has 'rank 1 .* without calling MPI_Finalize' err
+
+for feature in "${@:3}"; do
+	case $feature in
+	names | connect) same "$(run "$program" "$feature")" "found by 2" ;;
+	group) same "$(run "$program" group)" "group sum 6" ;;
+	spawn)
+		run -n 1 "$program" spawn >out
+		same "$(<out)" "parent 0 on node1, universe 4
+child 0 of 3 app 0 (a b) on node1 in $PWD
+child 1 of 3 app 1 (x=y) on node2 in $PWD
+child 2 of 3 app 1 (x=y) on node2 in $PWD"
+		run -n 1 -usize 9 "$program" spawn host node3 wdir / >out
+		has 'universe 9$' out; has '^child 2 .* on node3 in /$' out
+		;;
+	kill) # the harness then looks for shared memory that was left
+		gompiexec -host "$hosts" "$program" hang >out &
+		await grep -q '^rank 3' out
+		kill -KILL $!; exits 137 wait $!
+		;;
+	esac
+done
