@@ -3,7 +3,7 @@ BIN ?= bin
 VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' launcher/cmdline/help.go)
 # Without the tag, urfave/cli links a Markdown renderer that slows every start.
 GO_BUILD = CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_docs -ldflags '-s -w'
-NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.43.4
+NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
 
 .PHONY: build demo test soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank
 

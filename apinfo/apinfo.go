@@ -1,7 +1,7 @@
 // Package apinfo writes and reads the file through which Cray PALS describes a
 // job to Cray PMI. The file is raw little-endian C structures: a header, then
 // sections of profiles, commands, ranks, nodes and NICs, with no gaps.
-// docs/apinfo.md has the layout.
+// docs/mpi.md has the layout.
 package apinfo
 
 import (

@@ -298,11 +298,11 @@ func (j *job) writeOff(h *host) {
 
 // outputFailed is silent about a closed pipe, as other commands are.
 func (j *job) outputFailed(name string, err error) {
-	if errors.Is(err, unix.EPIPE) {
+	switch {
+	case errors.Is(err, unix.EPIPE):
 		j.fail(wire.StatusSignal+int(unix.SIGPIPE), "")
-	} else if j.interrupted && errors.Is(err, unix.EIO) {
-		return // the terminal has hung up, and ranks still have their grace
-	} else {
+	case j.interrupted && errors.Is(err, unix.EIO): // the terminal has hung up, and ranks still have their grace
+	default:
 		j.fail(wire.StatusFailure, fmt.Sprintf("cannot write to %s: %v", name, err))
 	}
 }

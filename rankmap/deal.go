@@ -72,7 +72,7 @@ func (d *dealer) measure(host *hostSlots, h hardware) error {
 		return err
 	}
 	host.objects = len(locales)
-	fits := host.room
+	var fits int
 	switch {
 	case p.PerObject > 0:
 		fits = p.PerObject * len(locales)

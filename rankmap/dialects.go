@@ -38,7 +38,7 @@ func (p *Policy) SetCPUBind(text string) (verbose bool, err error) {
 		b.Lists, err = parseEach(value, ",", topology.ParseMask)
 	default:
 		if b = (Bind{To: Objects, Level: parseLevel(text)}); b.Level == 0 {
-			err = fmt.Errorf("cannot bind to %q\nhint: use none, numa, socket, core, thread, depth, list:, mask:, map_cpu: or mask_cpu:", text)
+			err = fmt.Errorf("cannot bind to %q\nhint: use none, numa, socket, core, thread, depth, list:CPUS, mask:MASKS, map_cpu:CPUS or mask_cpu:MASKS", text)
 		}
 	}
 	p.Bind = b
@@ -69,7 +69,7 @@ func (p *Policy) SetMemory(text string) (err error) {
 	case "nexttouch":
 		err = errors.New("the Linux kernel has no next-touch policy\nhint: use firsttouch")
 	default:
-		err = fmt.Errorf("unknown policy %q\nhint: use none, local, firsttouch, bind:NODES, interleave:NODES, list: or mask:", name)
+		err = fmt.Errorf("unknown policy %q\nhint: use none, local, firsttouch, bind:NODES, interleave:NODES, list:NODES or mask:MASKS", name)
 	}
 	p.Memory = m
 	return err

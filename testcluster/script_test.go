@@ -70,6 +70,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata/script", WorkdirRoot: work,
 		Setup: func(env *testscript.Env) error {
 			env.Values[testKey{}] = env.T()
+			env.Setenv("SCRIPT_LIMIT", os.Getenv("SCRIPT_LIMIT"))
 			env.Setenv("STAGE", stage)
 			env.Setenv("PREFIX", testcluster.Prefix(""))
 			env.Setenv("UCX_MEM_EVENTS", "n") // spares each rank of MPICH 5 half a second
@@ -112,9 +113,13 @@ func needs(ts *testscript.TestScript, _ bool, needed []string) {
 
 type testKey struct{}
 
+// limited keeps a command's output in files, so that a process that it leaves
+// behind cannot hold up the test.
+const limited = `timeout --signal=KILL "${SCRIPT_LIMIT:-150}" "$@" >"$WORK/.out" 2>"$WORK/.err"; s=$?; cat "$WORK/.out"; cat "$WORK/.err" >&2; exit $s`
+
 // exits STATUS COMMAND... runs a command, with a time limit.
 func exits(ts *testscript.TestScript, negated bool, args []string) {
-	status, err := 0, ts.Exec("timeout", append([]string{"--signal=KILL", "150"}, args[1:]...)...)
+	status, err := 0, ts.Exec("sh", append([]string{"-c", limited, "sh"}, args[1:]...)...)
 	if exit := new(exec.ExitError); errors.As(err, &exit) {
 		status = exit.ExitCode()
 	} else {

@@ -20,8 +20,7 @@ type Table struct {
 
 // AddColumns reads a list such as "jobid,MaxRSS%12". A name may be cut short.
 func (t *Table) AddColumns(list string) error {
-	usual, others := allFields()
-	all := append(usual, others...)
+	all := slices.Concat(allFields())
 	for item := range strings.SplitSeq(list, ",") {
 		name, width, hasWidth := strings.Cut(strings.ToLower(strings.TrimSpace(item)), "%")
 		if name == "" && !hasWidth {
@@ -57,8 +56,7 @@ func (t *Table) NeedsDetail() bool {
 
 // FieldNames lists the fields, as sstat -e does.
 func FieldNames() string {
-	usual, others := allFields()
-	all := append(usual, others...)
+	all := slices.Concat(allFields())
 	slices.SortFunc(all, func(a, b field) int { return strings.Compare(strings.ToLower(a.name), strings.ToLower(b.name)) })
 	var text strings.Builder
 	for line := range slices.Chunk(all, 4) {

@@ -23,7 +23,7 @@ import (
 	"gompiexec/launcher/process"
 )
 
-// SweepOption, followed by a mark, makes this program call Sweep.
+// SweepOption makes this program call Sweep, with the mark that follows.
 const SweepOption = "--internal-sweep"
 
 // The program is held open as descriptor 3, so it may be replaced meanwhile.

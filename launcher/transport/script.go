@@ -19,7 +19,7 @@ import (
 // shell, whichever that is, inside single quotes. So each is one line without
 // a single quote, ! or backslash. None holds any text of the user's.
 
-// AgentOption, followed by a build and a mode, makes this program an agent.
+// AgentOption makes this program an agent. A build and a mode follow.
 const AgentOption = "--internal-agent"
 
 // marker starts the lines that are ours. Start-up files may print anything else.
