@@ -113,7 +113,7 @@ func (r *result) figure() string {
 }
 
 const (
-	limit     = 20 * time.Second
+	limit     = 12 * time.Second
 	crashNote = "crashed-at"
 )
 

@@ -74,10 +74,10 @@ var (
 
 func works() []work {
 	hydras := []launcher{hydra4, hydra5}
-	all := []launcher{hydra4, hydra5, openMPI4, openMPI5}
+	all := []launcher{hydra4, hydra5, openMPI4} // Open MPI 5 hangs on short remote jobs
 	const bulk = 256 << 20
 	list := []work{
-		{name: "start: 1 local rank", perHost: 1, program: "/bin/true", rounds: 101, peers: all},
+		{name: "start: 1 local rank", perHost: 1, program: "/bin/true", rounds: 101, peers: append(all, openMPI5)},
 		{name: "start: 256 local ranks", perHost: 256, program: "/bin/true", rounds: 15, peers: hydras},
 		{name: "start: 1 host x 4", hosts: 1, perHost: 4, program: "/bin/true", rounds: 21, peers: all},
 		{name: "start: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: all},
@@ -94,7 +94,7 @@ func works() []work {
 	// These settings skip the libraries' slow probing for fabrics, under either launcher.
 	for _, library := range []work{
 		{name: "MPICH 5", program: "bin/mpich5 init", peers: []launcher{hydra5}, env: []string{"UCX_MEM_EVENTS=n"}},
-		{name: "Open MPI 5", program: "bin/openmpi5 init", peers: []launcher{openMPI5}, env: []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm,tcp"}},
+		{name: "Open MPI 5", program: "bin/openmpi5 init", peers: []launcher{openMPI5}, env: []string{"UCX_MEM_EVENTS=n", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm,tcp"}},
 	} {
 		for _, shape := range [][2]int{{4, 1}, {0, 2}, {0, 8}, {0, 32}} {
 			w := library

@@ -142,14 +142,20 @@ func BenchmarkChoice(b *testing.B) {
 		fmt.Fprintf(&group, "u%d %[1]d root %d\n", 1000+user, 1+user%7)
 	}
 	pool := openPool(b, map[string]string{"machines": "a:1", "resource_group": group.String()})
-	var claim *Claim
+	claim, err := pool.Join(Request{Ranks: 1, SlotsPerRank: 1})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer claim.file.Close()
+	if _, started, err := claim.Try(); !started { // it fills the pool
+		b.Fatal(err)
+	}
 	for uid := 1000; uid < 11000; uid++ {
 		path := pool.path(fmt.Sprintf("usage.%d.x", uid))
 		if os.WriteFile(path, []byte(`{"version":1,"seconds":100,"at":"2027-01-01T00:00:00Z"}`), 0o644) != nil || os.Chown(path, uid, uid) != nil {
 			b.Skip("it needs root")
 		}
 		if uid <= 2000 {
-			var err error
 			if claim, err = pool.Join(Request{Ranks: 1, SlotsPerRank: 1}); err != nil {
 				b.Fatal(err)
 			}

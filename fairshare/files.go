@@ -135,7 +135,7 @@ func openOwned(path string, flags int) (file *os.File, uid int, err error) {
 		unix.Close(fd)
 		return nil, 0, fmt.Errorf("%s is not a regular file", path)
 	}
-	_ = unix.SetNonblock(fd, false) // or Go would try to poll it
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // or Go would try to poll it
 	return os.NewFile(uintptr(fd), path), int(stat.Uid), nil
 }
 

@@ -34,7 +34,7 @@ func Open(dir string, names func(uid int) string) (*Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the pool: %w", err)
 	}
-	p := &Pool{dir: dir, names: names, owners: []int{0, ownerOf(info)}}
+	p := &Pool{dir: filepath.Clean(dir), names: names, owners: []int{0, ownerOf(info)}}
 	if info, err = os.Stat(p.path("machines")); err != nil {
 		return nil, fmt.Errorf("cannot open the pool: %w\nhint: a pool is a directory with a file named machines", err)
 	}
@@ -42,7 +42,7 @@ func Open(dir string, names func(uid int) string) (*Pool, error) {
 	return p, nil
 }
 
-func (p *Pool) path(name string) string { return filepath.Join(p.dir, name) }
+func (p *Pool) path(name string) string { return p.dir + "/" + name }
 
 // readOwners returns a file that only the pool's owner may provide, or nothing
 // if it is missing. Anyone can create a file in the directory.
@@ -190,8 +190,11 @@ func namedUID(name string) int {
 // eachFile reads the wanted files with a prefix that belong to the user in their name.
 func (p *Pool) eachFile(s *State, names []string, prefix string, wanted func(uid int) bool, use func(*os.File, int, []byte) error) {
 	for _, name := range names {
+		if !strings.HasPrefix(name, prefix) {
+			continue
+		}
 		uid := namedUID(name)
-		if !strings.HasPrefix(name, prefix) || uid < 0 || wanted != nil && !wanted(uid) {
+		if uid < 0 || wanted != nil && !wanted(uid) {
 			continue
 		}
 		file, owner, err := openOwned(p.path(name), unix.O_RDONLY)

@@ -83,6 +83,7 @@ type Node struct {
 
 	Children    []*Node `json:"-"`
 	childShares int
+	line        int // of its definition, until it is known to descend from root
 }
 
 // Priority is what the waiting users are ordered by.
@@ -102,7 +103,7 @@ func parseTree(name string, r io.Reader, unknownShares int) (*Tree, error) {
 	unknown := &Node{Name: unknownName, Parent: rootName, Shares: unknownShares}
 	t.nodes = map[string]*Node{rootName: t.Root, unknownName: unknown}
 	var listed []*Node
-	lineOf, number := map[*Node]int{}, 0
+	number := 0
 	err := machines.EachLine(name, r, func(line string) (err error) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
@@ -113,14 +114,14 @@ func parseTree(name string, r io.Reader, unknownShares int) (*Tree, error) {
 		if len(words) != 4 {
 			return errors.New(`a line is "name id parent shares"`)
 		}
-		node := &Node{Name: words[0], Parent: words[2]}
+		node := &Node{Name: words[0], Parent: words[2], line: number}
 		if t.nodes[node.Name] != nil {
 			return fmt.Errorf("%s is there already", node.Name)
 		}
 		if _, err = parseNumber("the id", words[1]); err == nil {
 			node.Shares, err = parseNumber("the shares", words[3])
 		}
-		t.nodes[node.Name], lineOf[node], listed = node, number, append(listed, node)
+		t.nodes[node.Name], listed = node, append(listed, node)
 		return err
 	})
 	if err != nil {
@@ -128,14 +129,14 @@ func parseTree(name string, r io.Reader, unknownShares int) (*Tree, error) {
 	}
 	for _, node := range append(listed, unknown) {
 		if t.nodes[node.Parent] == nil {
-			return nil, fmt.Errorf("%s:%d: the parent %s is not defined", name, lineOf[node], node.Parent)
+			return nil, fmt.Errorf("%s:%d: the parent %s is not defined", name, node.line, node.Parent)
 		}
 		t.nodes[node.Parent].adopt(node)
 	}
-	t.Root.each(func(node *Node) { delete(lineOf, node) })
+	t.Root.each(func(node *Node) { node.line = 0 })
 	for _, node := range listed {
-		if line, cut := lineOf[node]; cut {
-			return nil, fmt.Errorf("%s:%d: the parents of %s go round in a cycle, and never reach root", name, line, node.Name)
+		if node.line > 0 {
+			return nil, fmt.Errorf("%s:%d: the parents of %s go round in a cycle, and never reach root", name, node.line, node.Name)
 		}
 	}
 	return t, nil

@@ -57,7 +57,11 @@ func (t *Table) NeedsDetail() bool {
 // FieldNames lists the fields, as sstat -e does.
 func FieldNames() string {
 	all := slices.Concat(allFields())
-	slices.SortFunc(all, func(a, b field) int { return strings.Compare(strings.ToLower(a.name), strings.ToLower(b.name)) })
+	// sstat's order is alphabetical, but for these.
+	key := strings.NewReplacer("freqmin", "freq1", "freqmax", "freq2").Replace
+	slices.SortFunc(all, func(a, b field) int {
+		return strings.Compare(key(strings.ToLower(a.name)), key(strings.ToLower(b.name)))
+	})
 	var text strings.Builder
 	for line := range slices.Chunk(all, 4) {
 		var cells []string

@@ -58,15 +58,25 @@ func ServeRemote(args []string) error {
 			mux.End(errors.New("the launcher's host is silent"))
 		}
 	}
-	go mux.Run(func(frame wire.Frame, opened wire.Link) {
-		if opened != nil {
-			serve(opened)
-		}
-		if job, ok := frame.Message.(*wire.Job); ok && !watching.Swap(true) {
-			go watch(job.HostTimeout)
-		}
-	})
+	hungUp := make(chan struct{})
+	go func() {
+		defer close(hungUp)
+		mux.Run(func(frame wire.Frame, opened wire.Link) {
+			if opened != nil {
+				serve(opened)
+			}
+			if job, ok := frame.Message.(*wire.Job); ok && !watching.Swap(true) {
+				go watch(job.HostTimeout)
+			}
+		})
+	}()
 	jobs.Wait()
+	// Where hosts share CPUs, our end and sshd's would slow the agents that the
+	// launcher still waits for.
+	select {
+	case <-hungUp:
+	case <-time.After(uplink.Linger()):
+	}
 
 	flushed := make(chan struct{})
 	go func() {

@@ -26,6 +26,7 @@ const (
 type Uplink struct {
 	wire.Link
 	local, remote netip.AddrPort // of the TCP connection beneath, if known
+	overSSH       bool
 }
 
 // OpenUplink takes the arguments that follow AgentOption.
@@ -36,7 +37,7 @@ func OpenUplink(args []string) (*Uplink, error) {
 	u := &Uplink{}
 	switch args[1] {
 	case modeSSH:
-		u.remote, u.local, _ = parseConnection(os.Getenv("SSH_CONNECTION"))
+		u.remote, u.local, u.overSSH = parseConnection(os.Getenv("SSH_CONNECTION"))
 	case modeListen:
 		return awaitCall()
 	}
@@ -52,6 +53,15 @@ type standardStreams struct {
 }
 
 func (standardStreams) Close() error { return nil }
+
+// Linger is how long an agent that is done may wait for the launcher to hang up.
+// A launcher waits for srun, and so for srun's agents.
+func (u *Uplink) Linger() time.Duration {
+	if u.overSSH {
+		return 100 * time.Millisecond
+	}
+	return 0
+}
 
 // AwaitSilence returns true if the launcher's host goes silent for the limit.
 func (u *Uplink) AwaitSilence(ctx context.Context, limit time.Duration) bool {

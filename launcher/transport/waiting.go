@@ -122,7 +122,7 @@ func admit(conn net.Conn, key ssh.Signer, calls chan<- *Uplink) {
 	for offer := range channels {
 		if channel, channelRequests, err := offer.Accept(); err == nil {
 			go ssh.DiscardRequests(channelRequests)
-			calls <- &Uplink{wire.NewLink(channel), tcpAddress(conn.LocalAddr()), tcpAddress(conn.RemoteAddr())}
+			calls <- &Uplink{Link: wire.NewLink(channel), local: tcpAddress(conn.LocalAddr()), remote: tcpAddress(conn.RemoteAddr())}
 		}
 	}
 }

@@ -4,9 +4,9 @@ package view
 import (
 	"bufio"
 	"encoding/json"
-	"fmt"
 	"io"
 	"slices"
+	"strconv"
 
 	"gompiexec/rankmap"
 	"gompiexec/topology"
@@ -24,7 +24,8 @@ type Host struct {
 // PlanJSON writes each rank in order. Hosts are by their number in the layout.
 // It encodes by hand, as a plan may have millions of ranks but few bindings.
 func PlanJSON(out io.Writer, layout rankmap.Layout, hosts []Host) error {
-	w := bufio.NewWriter(out)
+	w := bufio.NewWriterSize(out, 64<<10)
+	var line []byte
 	names, tails := make([][]byte, len(hosts)), map[*rankmap.Binding][]byte{}
 	w.WriteString(`{"ranks":[`)
 	for rank := range layout.Ranks() {
@@ -39,7 +40,14 @@ func PlanJSON(out io.Writer, layout rankmap.Layout, hosts []Host) error {
 		if rank.Rank > 0 {
 			w.WriteByte(',')
 		}
-		fmt.Fprintf(w, "\n"+`{"rank":%d,"app":%d,"host":%s,"local_rank":%d,%s`, rank.Rank, rank.App, names[rank.Host], rank.Local, tails[binding])
+		line = strconv.AppendInt(append(line[:0], "\n"+`{"rank":`...), int64(rank.Rank), 10)
+		line = strconv.AppendInt(append(line, `,"app":`...), int64(rank.App), 10)
+		line = append(append(line, `,"host":`...), names[rank.Host]...)
+		line = strconv.AppendInt(append(line, `,"local_rank":`...), int64(rank.Local), 10)
+		line = append(append(line, ','), tails[binding]...)
+		if _, err := w.Write(line); err != nil {
+			return err
+		}
 	}
 	w.WriteString("\n]}\n")
 	return w.Flush()
