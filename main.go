@@ -1,4 +1,4 @@
-// Watching the cgroup's CPU limit would cost each start a thread and four files.
+// Watching the cgroup's CPU limit would cost each start four files.
 //
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0

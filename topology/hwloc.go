@@ -108,7 +108,7 @@ func numberAttribute(name, value string) string {
 	return " " + name + `="` + value + `"`
 }
 
-// cpuInfos reads the first processor only: the rest would cost a millisecond each.
+// cpuInfos reads the first processor only, as the file is slow to read on a large host.
 func cpuInfos(top directory) (infos []string) {
 	names := map[string]string{"vendor_id": "CPUVendor", "cpu family": "CPUFamilyNumber", "model": "CPUModelNumber", "model name": "CPUModel"}
 	first, _, _ := strings.Cut(top.text("proc/cpuinfo"), "\n\n")

@@ -62,7 +62,7 @@ func cpusFromGHW(root string, node int) (cpus Set) {
 }
 
 // ghwSettings does what ghw.WithChroot and ghw.WithLogger do. Those live in
-// ghw's root package, whose start-up would slow every launch by a tenth.
+// ghw's root package, whose start-up would slow every launch.
 type ghwSettings struct {
 	context.Context
 	root string

@@ -15,7 +15,7 @@ type directory string
 
 func (d directory) sub(name string) directory { return d + "/" + directory(name) }
 
-// text makes three system calls where os.ReadFile makes ten, and a large host
+// text makes three system calls, far fewer than os.ReadFile, and a large host
 // has hundreds of files to read.
 func (d directory) text(name string) string {
 	fd, err := unix.Open(string(d.sub(name)), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)

@@ -10,7 +10,7 @@ import (
 
 // Loopback is a TCP listener that admits only this user. Every user of the host
 // can reach its port, so it asks the kernel who owns the other end. It uses plain
-// system calls because package net's first listen costs a launch 0.2 ms.
+// system calls to spare a launch the probing that package net does first.
 type Loopback struct {
 	listener *os.File
 	Address  netip.AddrPort

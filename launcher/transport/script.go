@@ -28,7 +28,7 @@ const marker = "gompiexec-says:"
 const ownBinary = "/proc/self/exe"
 
 // Build identifies this program. The start of a Go binary holds a hash of the
-// whole, and hashing all of it would cost every agent milliseconds.
+// whole, and hashing all of it would slow every agent.
 var Build = sync.OnceValue(func() string {
 	hash := sha256.New()
 	if file, err := os.Open(ownBinary); err == nil {

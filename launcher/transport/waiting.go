@@ -21,8 +21,8 @@ import (
 // An agent that a batch system has started waits for one call. The call uses the
 // SSH protocol, with the same key at both ends, made from the job's secret.
 
-// jobKey is on P-256, whose tables are built in. Ed25519's would cost each agent
-// a millisecond to compute.
+// jobKey is on P-256, whose tables are built in. Each agent would have to
+// compute Ed25519's.
 func jobKey(secret string) ssh.Signer {
 	seed := sha256.Sum256([]byte(secret))
 	seed[0] &= 0x7f // below the order of the curve
