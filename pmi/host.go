@@ -30,6 +30,8 @@ type Config struct {
 	Dir       string        // a private directory that goes with the job
 	// Leftover names a file or directory to remove however the job ends.
 	Leftover func(path string, recursive bool)
+	// Joined is called at a world's first PMI-1 or PMI-2 init, before its answer.
+	Joined func()
 }
 
 // Host is one host's half of the store.

@@ -202,7 +202,10 @@ func (s *pmi1Session) ask(result string, call *Call) {
 
 // join records a PMI-1 or PMI-2 init.
 func (c *Client) join() {
-	c.world.joined.Do(func() { c.host.noteSharedMemory(c.world) })
+	c.world.joined.Do(func() {
+		c.host.config.Joined()
+		c.host.noteSharedMemory(c.world)
+	})
 	c.setStage(Running)
 }
 

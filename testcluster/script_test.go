@@ -85,7 +85,12 @@ func TestScripts(t *testing.T) {
 				if left := leftovers(); left != "" {
 					t.Errorf("%s left something behind:\n%s", filepath.Base(env.WorkDir), left)
 					for line := range strings.Lines(left) { // so that the next script starts clean
-						_ = exec.Command("cluster", "on", "0", "kill", "-KILL", strings.Fields(line)[0]).Run()
+						words := strings.Fields(line)
+						if host, isFile := strings.CutPrefix(strings.TrimSuffix(words[0], ":"), "node"); isFile {
+							_ = exec.Command("cluster", "on", host, "rm", "-rf", "/tmp/"+words[1], "/dev/shm/"+words[1]).Run()
+						} else {
+							_ = exec.Command("cluster", "on", "0", "kill", "-KILL", words[0]).Run()
+						}
 					}
 				}
 			})

@@ -24,6 +24,13 @@ child 2 of 3 app 1 (x=y) on node2 in $PWD"
 		run -n 1 -usize 9 "$program" spawn host node3 wdir / >out
 		has 'universe 9$' out; has '^child 2 .* on node3 in /$' out
 		;;
+	stall) # rank 0 has made shared memory, and waits for a rank that never comes
+		gompiexec -host node1:2 -n 1 "$program" : -n 1 rank init hang &
+		segments() { cluster on 1 find /dev/shm -name 'Intel_MPI_*' -o -name 'mpich_shar_tmp*' | grep -q .; }
+		await segments
+		kill -TERM $!; exits 143 wait $!
+		not segments
+		;;
 	kill) # the harness then looks for shared memory that was left
 		gompiexec -host "$hosts" "$program" hang >out &
 		await grep -q '^rank 3' out

@@ -186,7 +186,7 @@ func (a *agent) survey(m *wire.Survey) {
 // begin prepares for ranks, while the launcher may still be reaching other hosts.
 func (a *agent) begin(job *wire.Job, number int) (err error) {
 	config := pmi.Config{
-		Number: number, KeepGoing: job.KeepGoing, Leftover: func(string, bool) {},
+		Number: number, KeepGoing: job.KeepGoing, Leftover: func(string, bool) {}, Joined: func() {},
 		Send: func(m pmi.Message) { a.send(&wire.PMI{Message: m}) },
 	}
 	if a.StandIn == nil {
@@ -194,7 +194,7 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 		if a.guard, err = guard.New(); err != nil {
 			return err
 		}
-		config.Dir, config.Leftover = a.guard.Dir, a.guard.Note
+		config.Dir, config.Leftover, config.Joined = a.guard.Dir, a.guard.Note, a.guard.NoteMPI
 		a.meter = usage.NewMeter("/", a.guard.Mark.Processes)
 		a.pmix, _ = sockets.ListenLoopback() // without it, PMI-1 and PMI-2 still work
 	}

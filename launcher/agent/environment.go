@@ -5,10 +5,12 @@ import (
 	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"gompiexec/launcher/guard"
 	"gompiexec/pmi"
 )
 
@@ -37,6 +39,10 @@ var (
 	// account belongs to the login, which may be another user's on this host.
 	account = []string{"HOME", "USER", "LOGNAME", "SHELL", "MAIL"}
 )
+
+// intelSegments moves Intel MPI's shared memory into the job's directory. Nothing
+// else tells a segment that a killed rank has left from one of another job.
+const intelSegments = "I_MPI_SHM_FILE_PREFIX_4K"
 
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
@@ -95,6 +101,9 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 			}
 		}
 	}
+	if s.inherited[intelSegments] == s.inherited["PALS_SPOOL_DIR"] { // an outer job's
+		delete(s.inherited, intelSegments)
+	}
 	maps.DeleteFunc(s.inherited, func(name, _ string) bool {
 		return matches(w.job.Unset, name) || matches(outerJob, name) && !matches(pmixSettings, name)
 	})
@@ -112,6 +121,9 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 		"MPIR_CVAR_CH3_INTERFACE_HOSTNAME=" + netName,
 		"PMI_HOSTNAME=" + netName,
 		fmt.Sprintf("OMPI_MCA_orte_precondition_transports=%016x-%.16s", w.Secret, w.APID), // PSM2's job key
+	}
+	if filepath.Dir(w.guard.Dir) == guard.SharedMemory {
+		s.defaults = append(s.defaults, intelSegments+"="+w.guard.Dir)
 	}
 	if w.oversubscribed {
 		s.defaults = append(s.defaults, "OMPI_MCA_mpi_oversubscribe=1") // or Open MPI 4 spins

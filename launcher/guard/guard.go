@@ -13,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -29,10 +28,6 @@ const SweepOption = "--internal-sweep"
 // The program is held open as descriptor 3, so it may be replaced meanwhile.
 const guardScript = `trap "" HUP INT TERM TTOU; read _; exec /proc/self/fd/3 ` + SweepOption + ` "$1"`
 
-// leftoversFile, in the job's directory, lists other paths to remove. Each is
-// a letter for its kind, the path and a NUL.
-const leftoversFile = "leftovers"
-
 // patience is how long we wait for the kernel to end a killed process.
 const patience = 10 * time.Second
 
@@ -47,14 +42,14 @@ type Guard struct {
 	ended   chan struct{}
 	err     error // of its start
 
-	mu sync.Mutex // for the leftovers file
+	mu sync.Mutex // for the files that list leftovers
 }
 
 // jobDirs returns where the job's directory may be, best first. Memory is
 // faster than any disk, and TMPDIR is too often unusable or too long.
 func jobDirs(mark process.Mark) []string {
 	var dirs []string
-	for _, parent := range []string{"/dev/shm", "/tmp", "/var/tmp", os.Getenv("TMPDIR")} {
+	for _, parent := range []string{SharedMemory, "/tmp", "/var/tmp", os.Getenv("TMPDIR")} {
 		if filepath.IsAbs(parent) {
 			dirs = append(dirs, filepath.Join(parent, "gompiexec-"+strconv.FormatUint(uint64(mark), 36)))
 		}
@@ -143,20 +138,6 @@ func (g *Guard) startShell() error {
 	return err
 }
 
-// Note adds a path to remove, however the job ends.
-func (g *Guard) Note(path string, recursive bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	kind := "f"
-	if recursive {
-		kind = "r"
-	}
-	if file, err := os.OpenFile(filepath.Join(g.Dir, leftoversFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
-		_, _ = file.WriteString(kind + path + "\x00")
-		file.Close()
-	}
-}
-
 // KillAll kills whatever the ranks have left running.
 func (g *Guard) KillAll() {
 	if !g.Mark.SurelyGone(g.pid, time.Since(g.started)) {
@@ -187,21 +168,4 @@ func Sweep(markText string) error {
 		removeFiles(dir)
 	}
 	return nil
-}
-
-func removeFiles(dir string) {
-	var stat unix.Stat_t
-	if unix.Lstat(dir, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR || int(stat.Uid) != os.Geteuid() {
-		return // another user may have planted the name
-	}
-	list, _ := os.ReadFile(filepath.Join(dir, leftoversFile))
-	for entry := range strings.SplitAfterSeq(string(list), "\x00") {
-		// An entry that a kill cut short would name some other path.
-		if entry, whole := strings.CutSuffix(entry, "\x00"); whole && strings.HasPrefix(entry, "r") {
-			_ = os.RemoveAll(entry[1:])
-		} else if whole && entry != "" {
-			_ = os.Remove(entry[1:])
-		}
-	}
-	_ = os.RemoveAll(dir)
 }
