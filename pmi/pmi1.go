@@ -38,7 +38,7 @@ func (c *Client) Serve(socket *os.File) *Conn {
 	conn := newConn(socket)
 	go func() {
 		defer conn.finish()
-		c.Converse(socket)
+		c.Converse(quiet(socket))
 	}()
 	return conn
 }

@@ -1,0 +1,75 @@
+package pmi
+
+import (
+	"io"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// quietSocket is a Unix socket that halves the context switches of a request.
+// Taking data out of such a socket wakes its sender, even one that sleeps in a
+// read for our reply. So this only peeks, and takes the data out when it has
+// nothing more to read: by then the reply has woken the rank anyway.
+type quietSocket struct {
+	*os.File
+	raw    syscall.RawConn
+	peeked int // bytes that we have seen, and that are still in the socket
+}
+
+// quiet returns the socket as it is where the kernel cannot peek onward.
+func quiet(socket *os.File) io.ReadWriter {
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0) })
+	}
+	if err != nil {
+		return socket
+	}
+	return &quietSocket{File: socket, raw: raw}
+}
+
+func (s *quietSocket) Read(data []byte) (n int, err error) {
+	const maxPeeked = 2048 // so that the rank's side never fills
+	err = s.raw.Read(func(fd uintptr) bool {
+		if s.peeked > maxPeeked {
+			s.takeOut(fd, data)
+		}
+		var errno syscall.Errno
+		if n, errno = receive(fd, data, unix.MSG_PEEK); errno == unix.EAGAIN {
+			s.takeOut(fd, data)
+		}
+		return errno != unix.EAGAIN
+	})
+	if s.peeked += n; n == 0 {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func (s *quietSocket) takeOut(fd uintptr, scratch []byte) {
+	for taken := 1; s.peeked > 0 && taken > 0; s.peeked -= taken {
+		taken, _ = receive(fd, scratch[:min(len(scratch), s.peeked)], 0)
+	}
+}
+
+// receive cannot block, so the runtime need not stand by to replace its thread.
+func receive(fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), flags, 0, 0)
+	return max(int(n), 0), errno
+}
+
+// Write first tries a call that cannot block, for the same reason.
+func (s *quietSocket) Write(data []byte) (n int, err error) {
+	_ = s.raw.Control(func(fd uintptr) {
+		sent, _, _ := unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)))
+		n = max(int(sent), 0)
+	})
+	if n == len(data) {
+		return n, nil
+	}
+	rest, err := s.File.Write(data[n:])
+	return n + rest, err
+}
