@@ -128,7 +128,9 @@ func (j *job) watchEnding(quiet time.Duration, progress int64) {
 // conclude writes what is left, and then our own last words.
 func (j *job) conclude() {
 	j.stopStatistics()
-	if j.fleet != nil {
+	// Connections to hosts that have all ended are left for our exit to close. Where
+	// hosts share our CPUs, the ends of their sshds would hold that up.
+	if j.fleet != nil && (j.fleet.Dialer.RunsPrograms() || slices.ContainsFunc(j.agents, func(h *host) bool { return !h.gone })) {
 		j.fleet.Close()
 	}
 	j.leavePool()

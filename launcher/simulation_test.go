@@ -109,6 +109,7 @@ func (simulatedDialer) Prepare(context.Context, []*wire.Target) error { return n
 func (simulatedDialer) Delegate(*wire.Target) bool                    { return true }
 func (simulatedDialer) IsLocal(wire.Target) bool                      { return false }
 func (simulatedDialer) Wait()                                         {}
+func (simulatedDialer) RunsPrograms() bool                            { return true } // so that its goroutines are ended
 
 func (d simulatedDialer) Dial(context.Context, wire.Target) (wire.Link, error) {
 	down := &simulatedLink{simulation: d.simulation, depth: d.depth, in: wire.NewQueue[wire.Frame]()}

@@ -71,6 +71,7 @@ func Serve(link wire.Link, options Options) {
 	a := &agent{Options: options, link: link, ranks: map[pmi.Proc]*rank{}, killed: make(chan struct{})}
 	a.kill = sync.OnceFunc(func() {
 		close(a.killed)
+		a.exits.Hold()
 		a.signal(unix.SIGKILL)
 	})
 	a.exits = wire.NewExitBatch(a.send)
@@ -104,6 +105,7 @@ func Serve(link wire.Link, options Options) {
 		finish()
 	}()
 	<-finished
+	a.exits.Flush()
 	a.send(&wire.Done{})
 }
 
@@ -246,7 +248,6 @@ func (a *agent) finish() {
 	}
 	a.guard.KillAll()
 	a.awaitRanks(time.Second)
-	a.exits.Flush()
 	if a.meter.Stop(); a.job.FinalUsage {
 		a.send(&wire.Usage{ID: wire.FinalQuery, Report: a.meter.Report(a.name, true)})
 	}

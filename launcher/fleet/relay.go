@@ -65,6 +65,12 @@ func (r *Relay) route(frame wire.Frame) bool {
 		if m.KeepGoing {
 			r.fences = nil
 		}
+	case *wire.Finish:
+		if m.Kill {
+			r.exits.Hold()
+		}
+	case *wire.Input:
+		frame.Message = &wire.Input{Data: slices.Clone(m.Data)} // our own agent recycles the original
 	case *wire.Query:
 		r.gatherUsage(m.ID, len(frame.Hosts))
 	case *wire.World:

@@ -71,16 +71,9 @@ func ServeRemote(args []string) error {
 		})
 	}()
 	jobs.Wait()
-	// Where hosts share CPUs, our end and sshd's would slow the agents that the
-	// launcher still waits for.
-	select {
-	case <-hungUp:
-	case <-time.After(uplink.Linger()):
-	}
-
 	flushed := make(chan struct{})
 	go func() {
-		uplink.Close()
+		uplink.End(hungUp)
 		close(flushed)
 	}()
 	select {

@@ -27,12 +27,13 @@ type Collector struct {
 	send     func(wire.Message)
 	windows  [2]*window
 
-	running  sync.WaitGroup
-	finished atomic.Bool
-	bytes    atomic.Int64 // read so far
-	mu       sync.Mutex
-	pumps    map[*pump]bool
-	idle     chan struct{} // signalled when the last pump ends
+	running   sync.WaitGroup
+	finished  atomic.Bool
+	bytes     atomic.Int64 // read so far
+	busyReads atomic.Int64 // that found a pipe of the usual size full
+	mu        sync.Mutex
+	pumps     map[*pump]bool
+	idle      chan struct{} // signalled when the last pump ends
 }
 
 // NewCollector returns a Collector that sends Output messages.

@@ -99,7 +99,7 @@ func (c *Console) sinkFor(name string, file destination) *sink {
 // Settings returns what agents need to know, for a job on so many hosts.
 func (c *Console) Settings(hosts int) wire.OutputSettings {
 	if c.settings.Window == 0 {
-		c.settings.Window = min(max(8<<20/hosts, 64<<10), 1<<20)
+		c.settings.Window = min(max(8<<20/hosts, 64<<10), 2<<20)
 	}
 	return c.settings
 }
@@ -153,7 +153,7 @@ func (c *Console) Write(o Origin, m *wire.Output) {
 	i.done = func() {
 		if int(copies.Add(1)) == len(sinks) {
 			c.giveBack(from, m.Cost())
-			m.Recycle()
+			wire.Recycle(m.Data)
 		}
 	}
 	for _, s := range sinks {

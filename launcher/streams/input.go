@@ -14,7 +14,7 @@ import (
 	"gompiexec/launcher/wire"
 )
 
-const inputWindow = 1 << 20
+const inputWindow = 2 << 20
 
 // InputIsTerminal reports whether our stdin is a terminal. Ranks cannot share
 // that, as they are not in its foreground process group.
@@ -50,14 +50,22 @@ func Forward(hosts []int, send func(*wire.Input), failed func(error)) *Forwarder
 			_ = unix.PthreadSigmask(unix.SIG_BLOCK, &ttin, &mask)
 			defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil) }()
 		}
-		buffer := make([]byte, 2*readSize)
-		for n := 0; f.awaitRoom(n); {
+		// What lies a window back has been taken by every host, and can be overwritten.
+		// Most jobs have no input, and never need the whole ring.
+		ring := make([]byte, wire.WideChunk)
+		for at, n := 0, 0; f.awaitRoom(n); at += n {
+			if at+wire.WideChunk > len(ring) {
+				if at = 0; len(ring) == wire.WideChunk {
+					ring = make([]byte, inputWindow+2*wire.WideChunk)
+				}
+			}
 			var err error
-			if n, err = readInput(buffer); err != nil {
+			if n, err = readInput(ring[at : at+wire.WideChunk]); err != nil {
 				failed(err)
 				return
 			}
-			if send(&wire.Input{Data: slices.Clone(buffer[:n])}); n == 0 {
+			// A local agent would recycle a slice with the capacity of one of wire's buffers.
+			if send(&wire.Input{Data: ring[at : at+n : at+wire.WideChunk]}); n == 0 {
 				return
 			}
 		}
@@ -160,8 +168,12 @@ func (f *Feeder) Put(m *wire.Input) {
 
 // Run feeds the ranks that were opened, until the input ends or none reads it.
 func (f *Feeder) Run(send func(wire.Message)) {
-	for len(f.pipes) > 0 {
+	for wide := false; len(f.pipes) > 0; {
 		data, _, err := f.queue.Take()
+		if len(data) >= wire.Chunk && !wide && len(f.pipes) <= widePipes {
+			wide = true
+			f.widen()
+		}
 		f.pipes = slices.DeleteFunc(f.pipes, func(pipe *os.File) bool {
 			failure := err
 			if failure == nil {
@@ -173,6 +185,15 @@ func (f *Feeder) Run(send func(wire.Message)) {
 			return failure != nil
 		})
 		send(&wire.InputTaken{Bytes: len(data), Closed: len(f.pipes) == 0})
+		wire.Recycle(data)
 	}
 	f.queue.Close()
+}
+
+func (f *Feeder) widen() {
+	for _, pipe := range f.pipes {
+		if raw, err := pipe.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { widen(int(fd)) })
+		}
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +14,6 @@ import (
 )
 
 const (
-	readSize = 64 << 10
 	// A line may take 1 MiB in a job of up to 8 ranks, down to 64 KiB from 128.
 	lineBudget = 8 << 20
 	// The start of a line is shown after this long without the rest: it may be a prompt.
@@ -26,10 +24,15 @@ const (
 	stdioBlock = 4096
 	// maxPipeContents is the most that a pipe holds for an ordinary user.
 	maxPipeContents = 1 << 20
+	// widePipes is few: past 64 MiB in all of a user's pipes, new ones get only two pages.
+	widePipes = 4
 )
 
-// A pump borrows a buffer only to read, so idle ranks cost no memory.
-var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
+// widen gives a busy pipe more room, so that its two ends wake each other less often.
+func widen(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, maxPipeContents)
+	return err == nil
+}
 
 // pump reads one stream of one rank, and sends it in whole lines.
 type pump struct {
@@ -39,6 +42,7 @@ type pump struct {
 	stream  wire.Stream
 	maxLine int
 	delay   time.Duration
+	chunk   int // how much to read at a time
 
 	pending []byte    // read but not sent
 	due     time.Time // when to send it without its newline, if not zero
@@ -46,7 +50,7 @@ type pump struct {
 }
 
 func newPump(c *Collector, proc pmi.Proc, stream wire.Stream, worldSize int) *pump {
-	p := &pump{Collector: c, proc: proc, stream: stream, delay: promptDelay}
+	p := &pump{Collector: c, proc: proc, stream: stream, delay: promptDelay, chunk: wire.Chunk}
 	p.maxLine = min(max(lineBudget/worldSize, 64<<10), 1<<20)
 	if worldSize == 1 && proc.World == 0 {
 		p.delay = 0
@@ -88,14 +92,7 @@ func (p *pump) read(wait bool) (n int, err error) {
 	}
 	var readErr error
 	try := func(fd uintptr) bool {
-		buffer := readBuffers.Get().(*[readSize]byte)
-		defer readBuffers.Put(buffer)
-		if n, readErr = unix.Read(int(fd), buffer[:]); n > 0 {
-			if len(p.pending) < n { // else a long line is growing
-				p.pending = append(wire.Buffer(len(p.pending)+n), p.pending...)
-			}
-			p.pending = append(p.pending, buffer[:n]...)
-		}
+		n, readErr = p.readChunk(int(fd))
 		return !errors.Is(readErr, unix.EAGAIN)
 	}
 	if wait {
@@ -108,6 +105,22 @@ func (p *pump) read(wait bool) (n int, err error) {
 	}
 	if err == nil {
 		err = readErr
+	}
+	return n, err
+}
+
+// readChunk borrows a buffer, so idle ranks cost no memory, and keeps it only if it is well filled.
+func (p *pump) readChunk(fd int) (int, error) {
+	buffer, start := wire.Buffer(p.chunk), min(len(p.pending), wire.LineStart)
+	n, err := unix.Read(fd, buffer[start:start+p.chunk])
+	if n > p.chunk/4 && start == len(p.pending) {
+		p.pending = append(buffer, p.pending...)[:start+n]
+	} else {
+		p.pending = append(p.pending, buffer[start:start+max(n, 0)]...)
+		wire.Recycle(buffer)
+	}
+	if n == wire.Chunk && p.chunk == wire.Chunk && p.busyReads.Add(1) <= widePipes && widen(fd) {
+		p.chunk = wire.WideChunk
 	}
 	return n, err
 }

@@ -172,7 +172,7 @@ func (s *sink) write(data []byte) {
 		fd, err := s.file.acquire()
 		if err == nil {
 			var n int
-			n, err = unix.Write(fd, data[:min(len(data), 2*writeSize)])
+			n, err = unix.Write(fd, data[:min(len(data), wire.LineStart+wire.WideChunk)])
 			data = data[max(n, 0):]
 			s.console.progress.Add(1)
 		}

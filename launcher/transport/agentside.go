@@ -26,7 +26,8 @@ const (
 type Uplink struct {
 	wire.Link
 	local, remote netip.AddrPort // of the TCP connection beneath, if known
-	overSSH       bool
+	called        bool           // it is a connection of our own
+	bypass        *bypassedLink  // nil unless it is over SSH
 }
 
 // OpenUplink takes the arguments that follow AgentOption.
@@ -34,15 +35,15 @@ func OpenUplink(args []string) (*Uplink, error) {
 	if len(args) != 2 || args[0] != Build() {
 		return nil, errors.New("another build of gompiexec is at this path")
 	}
-	u := &Uplink{}
-	switch args[1] {
-	case modeSSH:
-		u.remote, u.local, u.overSSH = parseConnection(os.Getenv("SSH_CONNECTION"))
-	case modeListen:
+	if args[1] == modeListen {
 		return awaitCall()
 	}
+	u := &Uplink{Link: wire.NewLink(standardStreams{os.Stdin, os.Stdout})}
+	if remote, local, ok := parseConnection(os.Getenv("SSH_CONNECTION")); ok && args[1] == modeSSH {
+		u.local, u.remote, u.bypass = local, remote, newBypassedLink(u.Link)
+		u.Link = &bypassListener{bypassedLink: u.bypass, address: local.Addr()}
+	}
 	_, err := fmt.Printf("\n%s %s\n", marker, os.Getenv("SSH_CONNECTION"))
-	u.Link = wire.NewLink(standardStreams{os.Stdin, os.Stdout})
 	return u, err
 }
 
@@ -54,13 +55,21 @@ type standardStreams struct {
 
 func (standardStreams) Close() error { return nil }
 
-// Linger is how long an agent that is done may wait for the launcher to hang up.
-// A launcher waits for srun, and so for srun's agents.
-func (u *Uplink) Linger() time.Duration {
-	if u.overSSH {
-		return 100 * time.Millisecond
+// End delivers what was sent, and returns when this process may exit.
+// HungUp is closed once Receive has failed.
+func (u *Uplink) End(hungUp <-chan struct{}) {
+	if u.bypass != nil {
+		// Where hosts share CPUs, our end and sshd's would slow the agents that the
+		// launcher still waits for.
+		select {
+		case <-hungUp:
+		case <-time.After(100 * time.Millisecond):
+		}
 	}
-	return 0
+	// Only the hang-up shows that all has left a socket of our own.
+	if u.Close(); u.called || u.bypass != nil && u.bypass.hasMoved() {
+		<-hungUp
+	}
 }
 
 // AwaitSilence returns true if the launcher's host goes silent for the limit.

@@ -201,6 +201,8 @@ func (e *excerpt) lastLine() string {
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }
 
+var errLost = errors.New("the connection was lost, or the agent was killed")
+
 // agentStream is a session as the byte stream of a link.
 type agentStream struct {
 	ctx context.Context
@@ -219,7 +221,7 @@ func (s agentStream) Read(data []byte) (int, error) {
 	if cause := context.Cause(s.ctx); cause != nil {
 		return n, cause
 	}
-	err = errors.New("the connection was lost, or the agent was killed")
+	err = errLost
 	for line := range strings.Lines(s.stderr.String()) {
 		if hasAnyPrefix(line, "panic:", "fatal error:", "runtime:", "Timeout, server") {
 			return n, fmt.Errorf("%w: %s", err, strings.TrimSpace(line))

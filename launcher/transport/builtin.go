@@ -52,13 +52,13 @@ func (d *Dialer) dialBuiltIn(ctx context.Context, host string, config sshconfig.
 	if err != nil {
 		return nil, err
 	}
-	s, _, err := d.bootstrap(ctx, cancel, host, func(_ context.Context, script string) (*session, error) {
+	s, greeting, err := d.bootstrap(ctx, cancel, host, func(_ context.Context, script string) (*session, error) {
 		return execute(client, forLoginShell(script))
 	}, modeSSH)
 	if err != nil {
 		return nil, err
 	}
-	return wire.NewLink(agentStream{ctx, s}), nil
+	return d.withBypass(ctx, host, wire.NewLink(agentStream{ctx, s}), greeting), nil
 }
 
 // keyExchanges puts P-256 before Curve25519, for which sshd has only portable
@@ -97,7 +97,7 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 	if err != nil {
 		return nil, sshMayManage{fmt.Errorf("the port %q is not a number", config.Port)}
 	}
-	var conn net.Conn
+	var conn *net.TCPConn
 	for _, address := range addresses {
 		if conn, err = d.connect(ctx, netip.AddrPortFrom(address, uint16(port)), config.ConnectTimeout); err == nil {
 			break
@@ -107,7 +107,8 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 		return nil, fmt.Errorf("cannot connect to port %d: %w", port, err)
 	}
 	defer d.limit(cancel, "the SSH server did not answer within %v")()
-	client, channels, requests, err := ssh.NewClientConn(conn, check.name, settings)
+	raw, _ := conn.SyscallConn()
+	client, channels, requests, err := ssh.NewClientConn(&quickConn{TCPConn: conn, raw: raw}, check.name, settings)
 	switch {
 	case err == nil:
 		d.serve(ctx, cancel, client, channels, requests)
@@ -139,7 +140,7 @@ func (d *Dialer) serve(ctx context.Context, cancel context.CancelCauseFunc, clie
 
 // connect returns a connection that lasts as long as ctx. Its errors leave out
 // the address, so that hosts with one cause make one message.
-func (d *Dialer) connect(ctx context.Context, address netip.AddrPort, timeout time.Duration) (net.Conn, error) {
+func (d *Dialer) connect(ctx context.Context, address netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: cmp.Or(timeout, min(d.Timeout, connectTimeout)), KeepAlive: -1}
 	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 	if errno := syscall.Errno(0); errors.As(err, &errno) {
@@ -149,8 +150,7 @@ func (d *Dialer) connect(ctx context.Context, address netip.AddrPort, timeout ti
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
 	sockets.KeepAlive(conn, d.Timeout)
-	raw, _ := conn.SyscallConn()
-	return &quickConn{TCPConn: conn, raw: raw}, nil
+	return conn, nil
 }
 
 // quickConn acknowledges at once. sshd makes small writes without TCP_NODELAY,

@@ -70,6 +70,7 @@ func (d *Dialer) start(ctx context.Context, c command) (*session, error) {
 	if err != nil {
 		return nil, shellFailed{fmt.Errorf("cannot run %s: %w", path, err)}
 	}
+	d.hasChildren.Store(true)
 	d.children.Go(func() {
 		<-ctx.Done()
 		ours[0].Close()
@@ -190,7 +191,7 @@ func (d *Dialer) runSSH(ctx context.Context, host machines.Host, config sshconfi
 	if client, server, ok := parseConnection(greeting); ok {
 		go d.watch(ctx, cancel, client, server, func() {})
 	}
-	return wire.NewLink(agentStream{ctx, s}), nil
+	return d.withBypass(ctx, host.Name, wire.NewLink(agentStream{ctx, s}), greeting), nil
 }
 
 var errDenied = errors.New("cannot log in: permission denied\nhint: ssh HOST must work")

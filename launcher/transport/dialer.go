@@ -44,7 +44,8 @@ type Dialer struct {
 	prompts               atomic.Int64 // odd during one
 	promptFailed          bool
 
-	children sync.WaitGroup
+	children    sync.WaitGroup
+	hasChildren atomic.Bool
 }
 
 // NewDialer returns a Dialer that tells explain how it reaches each host.
@@ -125,6 +126,9 @@ func (d *Dialer) Delegate(target *wire.Target) bool {
 	}
 	return target.Delegated != nil
 }
+
+// RunsPrograms reports whether there has been a process for Wait to wait for.
+func (d *Dialer) RunsPrograms() bool { return d.hasChildren.Load() }
 
 // Wait returns once the context has ended and every process of ours is gone.
 func (d *Dialer) Wait() { d.children.Wait() }

@@ -2,28 +2,41 @@ package wire
 
 import "sync"
 
-// Bulk output passes through buffers that are used again. Fresh memory for each
+// Bulk data passes through buffers that are used again. Fresh memory for each
 // message would keep the collector and the kernel busier than the cipher is.
 
+// How much is read at a time, from an ordinary pipe and from a busy one.
 const (
-	bulkSize = 72 << 10 // a full pipe, and the start of a line before it
-	// minBulk keeps a little output from holding a large buffer.
-	minBulk = bulkSize / 3
+	Chunk     = 64 << 10
+	WideChunk = 256 << 10
+	// LineStart is the room before a chunk for the start of its first line.
+	LineStart = 8 << 10
 )
 
-var bulkBuffers = sync.Pool{New: func() any { return new([bulkSize]byte) }}
+var buffers = [...]struct {
+	size int
+	sync.Pool
+}{{size: LineStart + Chunk}, {size: LineStart + WideChunk}}
 
-// Buffer returns an empty slice with room for n bytes of an Output.
+// Buffer returns an empty slice with room for n bytes of a stream. A little data
+// gets no large buffer, which it could hold for long.
 func Buffer(n int) []byte {
-	if n < minBulk || n > bulkSize {
-		return make([]byte, 0, n)
+	for i := range buffers {
+		if pool := &buffers[i]; n > pool.size/4 && n <= pool.size {
+			if used, ok := pool.Get().(*[]byte); ok {
+				return *used
+			}
+			return make([]byte, 0, pool.size)
+		}
 	}
-	return bulkBuffers.Get().(*[bulkSize]byte)[:0]
+	return make([]byte, 0, n)
 }
 
-// Recycle is for the last user of the message's data.
-func (o *Output) Recycle() {
-	if cap(o.Data) == bulkSize {
-		bulkBuffers.Put((*[bulkSize]byte)(o.Data[:bulkSize]))
+// Recycle is for the last user of a stream's data.
+func Recycle(data []byte) {
+	for i := range buffers {
+		if cap(data) == buffers[i].size {
+			buffers[i].Put(new(data[:0]))
+		}
 	}
 }

@@ -25,7 +25,7 @@ var kinds = [...]Message{
 	(*Hello)(nil), (*Survey)(nil), (*Hardware)(nil), (*Job)(nil), (*World)(nil), (*Started)(nil), (*Failed)(nil),
 	(*Exited)(nil), (*Signal)(nil), (*Suspended)(nil), (*Ping)(nil), (*Finish)(nil), (*Done)(nil),
 	(*Bindings)(nil), (*Adopt)(nil), (*Lost)(nil), (*AskIdle)(nil), (*Idle)(nil), (*Query)(nil), (*Usage)(nil),
-	(*Open)(nil), (*Hangup)(nil),
+	(*Open)(nil), (*Hangup)(nil), (*Bypass)(nil), (*Moved)(nil),
 }
 
 func (*Output) message()      {}
@@ -55,6 +55,8 @@ func (*Query) message()       {}
 func (*Usage) message()       {}
 func (*Open) message()        {}
 func (*Hangup) message()      {}
+func (*Bypass) message()      {}
+func (*Moved) message()       {}
 
 // Frame is a message with its hosts: going down, those that it is for, and
 // going up, those that it is from.
@@ -85,6 +87,9 @@ var (
 	})
 )
 
+// StreamBytes returns how much input or output the frame carries.
+func (f Frame) StreamBytes() int { return len(*streamData(f.Message)) }
+
 // streamData points to the bytes that a message carries outside its CBOR.
 func streamData(m Message) *[]byte {
 	switch m := m.(type) {
@@ -96,7 +101,7 @@ func streamData(m Message) *[]byte {
 	return new([]byte)
 }
 
-// WriteFrame encodes a frame, and is the last user of its data.
+// WriteFrame encodes a frame, and is the last user of any output in it.
 func WriteFrame(w *bufio.Writer, f Frame) error {
 	kind := slices.IndexFunc(kinds[:], func(k Message) bool { return reflect.TypeOf(k) == reflect.TypeOf(f.Message) })
 	body, err := encoding().Marshal(f.Message)
@@ -117,7 +122,7 @@ func WriteFrame(w *bufio.Writer, f Frame) error {
 		}
 	}
 	if output, ok := f.Message.(*Output); ok {
-		output.Recycle()
+		Recycle(output.Data)
 	}
 	return nil
 }

@@ -14,11 +14,12 @@ func (e Exit) Clean() bool {
 }
 
 // ExitBatch joins the exits of many ranks into few messages. A failure, or the
-// last exit, is sent at once.
+// last exit, is sent at once, until Hold.
 type ExitBatch struct {
 	send     func(Message)
 	mu       sync.Mutex
 	expected int
+	held     bool
 	exits    []Exit
 	timer    *time.Timer
 }
@@ -33,12 +34,20 @@ func (b *ExitBatch) Expect(ranks int) {
 	b.expected += ranks
 }
 
+// Hold says that the job is being killed, so that no exit is news any more.
+func (b *ExitBatch) Hold() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held = true
+}
+
 // Add takes exits, and sends them within a few milliseconds.
 func (b *ExitBatch) Add(exits ...Exit) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.exits = append(b.exits, exits...)
-	if b.expected -= len(exits); b.expected <= 0 || slices.ContainsFunc(exits, func(e Exit) bool { return !e.Clean() }) {
+	b.expected -= len(exits)
+	if !b.held && (b.expected <= 0 || slices.ContainsFunc(exits, func(e Exit) bool { return !e.Clean() })) {
 		b.flush()
 	} else if b.timer == nil {
 		b.timer = time.AfterFunc(20*time.Millisecond, b.Flush)

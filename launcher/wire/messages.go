@@ -285,6 +285,16 @@ type Open struct{}
 // Hangup ends one job's share of a link.
 type Hangup struct{}
 
+// Bypass asks an agent to listen for a call with the secret, which will take the
+// place of this link. The agent's answer has the port.
+type Bypass struct {
+	Secret string
+	Port   uint16
+}
+
+// Moved is the last message on a link that a Bypass replaces.
+type Moved struct{}
+
 // Ping is traffic that shows whether the other end still has the connection.
 type Ping struct{}
 
