@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 
 	"gompiexec/launcher/cmdline"
@@ -127,26 +126,43 @@ func (r *roster) listFor(c cmdline.Command) (rankmap.List, error) {
 func (r *roster) source(c cmdline.Command) (hosts machines.List, fromFile bool, err error) {
 	switch request := r.request; {
 	case c.Hosts != nil:
-		return r.described(c.Hosts), false, nil
+		hosts, err = r.described(c.Hosts)
+		return hosts, false, err
 	case request.Machines != nil:
-		return r.checked(request.Machines), true, nil
+		hosts = request.Machines
 	case r.allocation != nil && request.MachinesPath == "" && c.Arch == "":
 		return r.allocation.Hosts, false, nil
+	default:
+		path, err := machines.Find(request.MachinesPath, c.Arch)
+		if path == "" {
+			return nil, false, err
+		}
+		if hosts, err = machines.ReadFile(path); err != nil {
+			return nil, true, err
+		}
 	}
-	path, err := machines.Find(r.request.MachinesPath, c.Arch)
-	if path == "" {
-		return nil, false, err
-	}
-	hosts, err = machines.ReadFile(path)
+	hosts, err = hosts.Resolve(r.allocated())
 	return r.checked(hosts), true, err
 }
 
-// described completes hosts that were picked by name, from the file or else the allocation.
-func (r *roster) described(hosts machines.List) machines.List {
-	if r.request.Machines != nil || r.allocation == nil {
-		return r.checked(hosts.Complete(r.request.Machines))
+func (r *roster) allocated() machines.List {
+	if r.allocation == nil {
+		return nil
 	}
-	return r.checked(hosts).Complete(r.allocation.Hosts)
+	return r.allocation.Hosts
+}
+
+// described completes hosts that were picked by name, from the file or else the allocation.
+func (r *roster) described(hosts machines.List) (machines.List, error) {
+	if r.request.Machines == nil {
+		hosts, err := hosts.Resolve(r.allocated())
+		return r.checked(hosts).Complete(r.allocated()), err
+	}
+	file, err := r.request.Machines.Resolve(r.allocated())
+	if err == nil {
+		hosts, err = hosts.Resolve(file)
+	}
+	return r.checked(hosts.Complete(file)), err
 }
 
 func (r *roster) checked(hosts machines.List) machines.List {
@@ -163,38 +179,22 @@ func (r *roster) checked(hosts machines.List) machines.List {
 // rankfileHosts returns an entry for each rank.
 func (r *roster) rankfileHosts(list machines.List) (machines.List, error) {
 	var hosts machines.List
-	distinct := firstMentions(list)
 	for rank, line := range r.request.Policy.Rankfile {
 		named, err := machines.ParseList(line.Host)
-		if number, relative := strings.CutPrefix(strings.ToLower(line.Host), "+n"); relative {
-			i, notNumber := strconv.Atoi(number)
-			if notNumber != nil || i < 0 || i >= len(distinct) {
-				return nil, fmt.Errorf("the rankfile puts rank %d on %s, but the hosts are +n0 to +n%d", rank, line.Host, len(distinct)-1)
-			}
-			named, err = distinct[i:i+1], nil
-		}
 		if err != nil || len(named) != 1 {
 			return nil, fmt.Errorf("the rankfile puts rank %d on %q, which is not one host", rank, line.Host)
 		}
 		hosts = append(hosts, named[0])
+	}
+	hosts, err := hosts.Resolve(list)
+	if err != nil {
+		return nil, fmt.Errorf("the rankfile: %w", err)
 	}
 	hosts = hosts.Complete(list)
 	for i := range hosts {
 		hosts[i].Slots, hosts[i].MaxSlots = 1, 0
 	}
 	return hosts, nil
-}
-
-func key(h machines.Host) machines.Host {
-	return machines.Host{Name: strings.ToLower(h.Name), Login: h.Login, Port: h.Port}
-}
-
-func firstMentions(list machines.List) machines.List {
-	seen := map[machines.Host]bool{}
-	return slices.DeleteFunc(slices.Clone(list), func(h machines.Host) bool {
-		defer func() { seen[key(h)] = true }()
-		return seen[key(h)]
-	})
 }
 
 // enter numbers the hosts of a list. As Open MPI reads a file, the lines of one
@@ -208,12 +208,12 @@ func (r *roster) enter(hosts machines.List, asOpenMPI bool) (list rankmap.List) 
 	list.Entries = make([]rankmap.Entry, 0, len(hosts))
 	entryOf := map[*host]int{}
 	for _, mention := range hosts {
-		h := r.byKey[key(mention)]
+		h := r.byKey[mention.Key()]
 		if h == nil {
 			h = &host{Host: mention, id: len(r.hosts), agent: -1}
-			r.hosts, r.byKey[key(mention)] = append(r.hosts, h), h
+			r.hosts, r.byKey[mention.Key()] = append(r.hosts, h), h
 		}
-		h.NetName = cmp.Or(h.NetName, mention.NetName)
+		h.NetName, h.Binding = cmp.Or(h.NetName, mention.NetName), cmp.Or(h.Binding, mention.Binding)
 		if i, again := entryOf[h]; again {
 			list.Entries[i].Slots += mention.Slots
 			list.Entries[i].MaxSlots += mention.MaxSlots
@@ -226,6 +226,14 @@ func (r *roster) enter(hosts machines.List, asOpenMPI bool) (list rankmap.List) 
 		list.Entries = append(list.Entries, rankmap.Entry{Host: h.id, Slots: mention.Slots, Counted: mention.Counted, MaxSlots: mention.MaxSlots})
 	}
 	return list
+}
+
+// policy is the job's, with the host's own binding if its line has one.
+func (h *host) policy(p rankmap.Policy) *rankmap.Policy {
+	if h.Binding != "" {
+		_ = p.SetBindTo(h.Binding) // it was checked when it was read
+	}
+	return &p
 }
 
 // name is what messages call the host.

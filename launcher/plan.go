@@ -145,6 +145,7 @@ func (l *launch) place(p *plan) error {
 	type kind struct {
 		hardware    *rankmap.Host
 		live, ranks int
+		binding     string
 	}
 	placed := map[kind]*rankmap.Placement{}
 	ranksOn := map[int][]int{}
@@ -158,14 +159,14 @@ func (l *launch) place(p *plan) error {
 	counts := p.layout.Counts()
 	for _, id := range p.layout.Hosts() {
 		h := l.hosts[id]
-		k := kind{h.hardware, h.live, counts[id]}
+		k := kind{h.hardware, h.live, counts[id], h.Binding}
 		if placed[k] == nil || ranksOn[id] != nil {
 			// Spawned ranks take the seats after those of the ranks that are there.
 			ranks := ranksOn[id]
 			if ranks == nil {
 				ranks = make([]int, k.live+k.ranks)
 			}
-			placement, err := rankmap.Place(&l.policy, *h.hardware, ranks)
+			placement, err := rankmap.Place(h.policy(l.policy), *h.hardware, ranks)
 			if err != nil {
 				failures.add(h, err.Error())
 				continue

@@ -27,6 +27,7 @@ type launching struct {
 
 	first      *launch
 	alone      bool           // the first launch has only one host
+	hostsBind  bool           // some have a binding of their own
 	hardware   *hardwareTable // nil unless we do the placing
 	identities map[string]*host
 	forAgents  *wire.Job
@@ -40,7 +41,10 @@ const settleTime = 300 * time.Millisecond
 
 func (j *job) beginFirst(l *launch) (err error) {
 	j.first, j.awaited, j.identities = l, map[*host]bool{}, map[string]*host{}
-	if j.Mode != cmdline.Launch || j.ShowPlan || j.OpenMPI || j.TopologyRoot != "" || !j.Policy.IsDefaultInHost() || j.Policy.AssignsByHardware() {
+	for _, h := range j.roster.hosts {
+		j.hostsBind = j.hostsBind || h.Binding != ""
+	}
+	if j.Mode != cmdline.Launch || j.hostsBind || j.ShowPlan || j.OpenMPI || j.TopologyRoot != "" || !j.Policy.IsDefaultInHost() || j.Policy.AssignsByHardware() {
 		if j.hardware, err = j.roster.newHardwareTable(j.wantsDevices(), j.forwarded()); err != nil {
 			return err
 		}
@@ -77,7 +81,7 @@ func (j *job) wanted(l *launch) (hosts []*host, err error) {
 }
 
 func (j *job) wantsDevices() bool {
-	return j.Policy.NeedsDevices() || j.Mode != cmdline.Launch && !j.JSON || j.Mode == cmdline.ShowTopology || j.ShowPlan
+	return j.Policy.NeedsDevices() || j.hostsBind || j.Mode != cmdline.Launch && !j.JSON || j.Mode == cmdline.ShowTopology || j.ShowPlan
 }
 
 // forwarded is the variables that remote ranks get from us. Slurm gives each

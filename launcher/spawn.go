@@ -102,7 +102,8 @@ func (j *job) spawnList(c pmi.SpawnCommand, dir string) (list rankmap.List, err 
 		}
 	}
 	if hinted != nil {
-		list = j.roster.enter(j.roster.described(j.byKnownNames(hinted)), false)
+		hinted, err = j.roster.described(j.byKnownNames(hinted))
+		list = j.roster.enter(hinted, false)
 	}
 	list.Entries = slices.DeleteFunc(list.Entries, func(e rankmap.Entry) bool { return j.roster.hosts[e.Host].gone && hinted == nil })
 

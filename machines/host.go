@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"gompiexec/rankmap"
 )
 
 // Limits, set far above real use, that keep a typo from exhausting memory.
@@ -25,8 +27,9 @@ type Host struct {
 	NetName  string // what other hosts call this one, or empty
 	Port     int    // the SSH port, or 0
 	Slots    int
-	Counted  bool // Slots was written, not assumed
-	MaxSlots int  // 0 means no limit
+	Counted  bool   // Slots was written, not assumed
+	MaxSlots int    // 0 means no limit
+	Binding  string `json:",omitempty"` // a value of --bind-to for this host alone, or empty
 }
 
 // parseEntry reads "host[:nproc[:login[:netname]]] [key=value]...", where the
@@ -97,8 +100,12 @@ func (h *Host) set(key, value string) (err error) {
 		err = setOnce(&h.Login, value, "login")
 	case "ifhn":
 		err = setOnce(&h.NetName, value, "netname")
+	case "binding":
+		if err = new(rankmap.Policy).SetBindTo(value); err == nil {
+			err = setOnce(&h.Binding, value, "binding")
+		}
 	default:
-		err = fmt.Errorf("unknown key %q; the keys are slots, max_slots, user, port and ifhn", key)
+		err = fmt.Errorf("unknown key %q; the keys are slots, max_slots, user, port, ifhn and binding", key)
 	}
 	return err
 }
@@ -122,7 +129,9 @@ func number(key, text string, least, most int) (int, error) {
 // expand gives one Host for each name in the range. Netnames pair up in order.
 func (h *Host) expand() ([]Host, error) {
 	names, err := hostNames(h.Name)
-	if err != nil {
+	if isRelative(*h) {
+		names = []string{h.Name}
+	} else if err != nil {
 		return nil, err
 	}
 	netNames := make([]string, len(names))

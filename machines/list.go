@@ -47,9 +47,12 @@ func ParseList(text string) (List, error) {
 	return b.finish("the host list")
 }
 
+// fact is something that a host has only one of, however many lines name it.
+type fact struct{ host, what string }
+
 type listBuilder struct {
-	list     List
-	netNames map[string]string
+	list   List
+	stated map[fact]string
 }
 
 func (b *listBuilder) add(entry string) error {
@@ -61,19 +64,26 @@ func (b *listBuilder) add(entry string) error {
 		return errTooManyHosts
 	}
 	for _, host := range hosts {
-		if host.NetName == "" {
-			continue
+		if err := cmp.Or(b.state(host.Name, "netnames", host.NetName), b.state(host.Name, "bindings", host.Binding)); err != nil {
+			return err
 		}
-		if b.netNames == nil {
-			b.netNames = map[string]string{}
-		}
-		key := strings.ToLower(host.Name)
-		if earlier, ok := b.netNames[key]; ok && !strings.EqualFold(earlier, host.NetName) {
-			return fmt.Errorf("%s has two netnames, %s and %s", host.Name, earlier, host.NetName)
-		}
-		b.netNames[key] = host.NetName
 	}
 	b.list = append(b.list, hosts...)
+	return nil
+}
+
+func (b *listBuilder) state(host, what, value string) error {
+	if value == "" {
+		return nil
+	}
+	if b.stated == nil {
+		b.stated = map[fact]string{}
+	}
+	key := fact{strings.ToLower(host), what}
+	if earlier, ok := b.stated[key]; ok && !strings.EqualFold(earlier, value) {
+		return fmt.Errorf("%s has two %s, %s and %s", host, what, earlier, value)
+	}
+	b.stated[key] = value
 	return nil
 }
 
@@ -88,7 +98,7 @@ func (b *listBuilder) finish(source string) (List, error) {
 }
 
 // Complete returns the list with what file says of its hosts filled in: slots,
-// login, netname and port. What the list says itself stands.
+// login, netname, port and binding. What the list says itself stands.
 func (l List) Complete(file List) List {
 	known := make(map[string]Host, len(file))
 	for _, host := range file {
@@ -118,5 +128,6 @@ func (l List) Complete(file List) List {
 func (h *Host) inherit(from Host) {
 	h.Login = cmp.Or(h.Login, from.Login)
 	h.NetName = cmp.Or(h.NetName, from.NetName)
+	h.Binding = cmp.Or(h.Binding, from.Binding)
 	h.Port = cmp.Or(h.Port, from.Port)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/google/shlex"
 
 	"gompiexec/apinfo"
+	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
 	"gompiexec/rankmap"
@@ -177,12 +178,17 @@ func setLauncherProgram(p *parser, program string) error {
 
 func addLauncherArgs(p *parser, text string) error {
 	words, err := shlex.Split(text)
-	// Slurm sets this for Hydra in every job. It is meant for srun, and we do without.
+	// Slurm sets this for Hydra in every job. It would break ssh, and our srun gets it as a variable.
 	p.Access.Args = append(p.Access.Args, slices.DeleteFunc(words, func(word string) bool { return word == "--external-launcher" })...)
 	return err
 }
 
 func setFanOut(p *parser, n string) error { return setCount(&p.Access.FanOut, n, 1, machines.MaxHosts) }
+
+func setPortRange(p *parser, text string) (err error) {
+	p.Access.Ports, err = sockets.ParsePortRange(text)
+	return err
+}
 
 func noTree(p *parser, _ string) error {
 	p.Access.FanOut = machines.MaxHosts

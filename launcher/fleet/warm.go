@@ -25,8 +25,8 @@ const keeperPrefix = "warm/"
 func keeperName(access wire.Access) string {
 	hash := sha256.New()
 	session, _ := os.ReadFile("/proc/self/sessionid")
-	fmt.Fprintf(hash, "%q %q %d %q %q %q %v", transport.Build(), session, process.OpenFileLimit(),
-		access.Launcher, access.Program, access.Args, access.Timeout)
+	fmt.Fprintf(hash, "%q %q %d %q %q %q %v %v %v", transport.Build(), session, process.OpenFileLimit(),
+		access.Launcher, access.Program, access.Args, access.Timeout, access.Ports, access.SSHOnly)
 	for _, name := range []string{"HOME", "SSH_AUTH_SOCK", "SSH_CONNECTION", "XDG_SESSION_ID", "KRB5CCNAME",
 		"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID", "SGE_TASK_ID", "COBALT_JOBID"} {
 		fmt.Fprintf(hash, "%q", os.Getenv(name))

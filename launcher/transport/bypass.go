@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -91,7 +90,7 @@ type bypassCaller struct {
 // withBypass takes a link over SSH, and its agent's greeting.
 func (d *Dialer) withBypass(ctx context.Context, host string, link wire.Link, greeting string) wire.Link {
 	client, server, ok := parseConnection(greeting)
-	if !ok {
+	if !ok || d.SSHOnly {
 		return link
 	}
 	return &bypassCaller{bypassedLink: newBypassedLink(link), dialer: d, ctx: ctx, host: host, client: client, server: server}
@@ -116,7 +115,7 @@ func (c *bypassCaller) count(f wire.Frame) {
 	// Behind a proxy or NAT, the agent's address may mean another machine to us.
 	if c.asked && sockets.Has(c.client, c.server) {
 		c.secret = rand.Text()
-		c.bypassedLink.Send(wire.Frame{Message: &wire.Bypass{Secret: c.secret}})
+		c.bypassedLink.Send(wire.Frame{Message: &wire.Bypass{Secret: c.secret, Among: c.dialer.Ports}})
 	}
 }
 
@@ -173,7 +172,7 @@ func (l *bypassListener) Receive() (wire.Frame, error) {
 		f, err := l.in.Receive()
 		switch m := f.Message.(type) {
 		case *wire.Bypass:
-			go l.listen(m.Secret)
+			go l.listen(m)
 		case *wire.Moved:
 			l.in = <-l.second
 			go func() { // nothing more comes, until the session ends
@@ -186,15 +185,15 @@ func (l *bypassListener) Receive() (wire.Frame, error) {
 	}
 }
 
-func (l *bypassListener) listen(secret string) {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(l.address, 0)))
+func (l *bypassListener) listen(m *wire.Bypass) {
+	listener, err := m.Among.Listen(l.address)
 	if err != nil {
 		return
 	}
 	l.Send(wire.Frame{Message: &wire.Bypass{Port: tcpAddress(listener.Addr()).Port()}})
 	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
-	conn, err := sealed.Await(ctx, listener, secret)
+	conn, err := sealed.Await(ctx, listener, m.Secret)
 	if err != nil {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 
+	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/transport/sealed"
 	"gompiexec/launcher/wire"
 )
@@ -25,7 +26,7 @@ func (d *Dialer) dialWaiting(ctx context.Context, agent *wire.WaitingAgent) (wir
 	ctx, cancel := context.WithCancelCause(ctx)
 	conn, err := d.call(ctx, cancel, address, agent.Secret)
 	if err != nil {
-		return nil, fmt.Errorf("cannot connect to the agent that srun started: %w\nhint: a firewall may be in the way; -launcher ssh needs only the SSH port", err)
+		return nil, fmt.Errorf("cannot connect to the agent that srun started: %w\nhint: a firewall may be in the way; --port-range chooses the ports, and -launcher ssh needs none", err)
 	}
 	link := wire.NewLink(calledAgent{ctx, conn})
 	local, remote := conn.Ends()
@@ -68,8 +69,12 @@ func (a calledAgent) Read(data []byte) (int, error) {
 // with the launcher.
 func awaitCall() (*Uplink, error) {
 	secret := os.Getenv(secretVariable)
-	if err := os.Unsetenv(secretVariable); err != nil || secret == "" {
+	ports, err := sockets.ParsePortRange(os.Getenv(portsVariable))
+	if err != nil || secret == "" {
 		return nil, errors.New("the job's secret did not arrive")
+	}
+	for _, name := range []string{secretVariable, portsVariable, "SLURM_EXTERNAL_LAUNCHER"} { // not for ranks
+		_ = os.Unsetenv(name)
 	}
 	// Slurm's name for this host need not resolve. The address that leads to srun will do.
 	probe, err := net.Dial("udp", net.JoinHostPort(os.Getenv("SLURM_LAUNCH_NODE_IPADDR"), "9"))
@@ -77,7 +82,7 @@ func awaitCall() (*Uplink, error) {
 		return nil, err
 	}
 	probe.Close()
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: probe.LocalAddr().(*net.UDPAddr).IP})
+	listener, err := ports.Listen(probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr())
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/transport/sshconfig"
 	"gompiexec/machines"
 	"gompiexec/pmi"
@@ -39,8 +40,10 @@ type Access struct {
 	// Allocated, if not nil, is the only hosts that the launcher can reach, in
 	// lower case. Others get SSH.
 	Allocated map[string]bool
-	KeepWarm  time.Duration // how long agents wait for another job
-	FanOut    int           // the most hosts that one process dials, if others can do the rest
+	Ports     sockets.PortRange // that agents may listen on
+	SSHOnly   bool              // bulk data too stays inside SSH
+	KeepWarm  time.Duration     // how long agents wait for another job
+	FanOut    int               // the most hosts that one process dials, if others can do the rest
 }
 
 // Launcher is a way to start an agent.
@@ -289,6 +292,7 @@ type Hangup struct{}
 // place of this link. The agent's answer has the port.
 type Bypass struct {
 	Secret string
+	Among  sockets.PortRange
 	Port   uint16
 }
 

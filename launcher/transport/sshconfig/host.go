@@ -48,7 +48,7 @@ const handled = " hostname user port addressfamily connecttimeout identityfile c
 const harmless = " addkeystoagent casignaturealgorithms challengeresponseauthentication checkhostip clearallforwardings" +
 	" compression connectionattempts controlmaster controlpersist dynamicforward enableescapecommandline enablesshkeysign" +
 	" escapechar exitonforwardfailure fingerprinthash forwardagent forwardx11 forwardx11timeout forwardx11trusted gatewayports" +
-	" gssapiauthentication gssapidelegatecredentials gssapikexalgorithms gssapikeyexchange gssapitrustdns" +
+	" gssapiauthentication gssapikexalgorithms gssapikeyexchange gssapitrustdns" +
 	" hostbasedacceptedalgorithms hostbasedauthentication hostbasedkeytypes ignoreunknown ipqos kbdinteractiveauthentication" +
 	" localforward loglevel numberofpasswordprompts obscurekeystroketiming passwordauthentication protocol remotecommand" +
 	" remoteforward requesttty sendenv serveralivecountmax serveraliveinterval streamlocalbindunlink tcpkeepalive" +

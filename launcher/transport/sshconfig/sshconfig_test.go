@@ -58,6 +58,8 @@ func TestWhatNeedsOpenSSH(t *testing.T) {
 		"Match exec true\n Port 2":           true,
 		"PKCS11Provider card.so":             true,
 		"PreferredAuthentications hostbased": true,
+		"GSSAPIDelegateCredentials yes":      true,
+		"GSSAPIDelegateCredentials no":       false,
 		"IdentityFile ~other/key":            true,
 		"User \"unclosed":                    true,
 	} {
