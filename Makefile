@@ -18,12 +18,12 @@ $(BIN)/rank:
 demo: $(BIN)/gompiexec $(BIN)/rank
 	$(BIN)/gompiexec -n 4 $(BIN)/rank ring
 
+SEED ?= 1
 # One package at a time, as several tests measure.
 test:
-	go test -count=1 -p 1 -timeout 14m ./...
+	RAPID_SEED=$(SEED) go test -count=1 -p 1 -timeout 14m ./...
 
 LAUNCHES ?= 1000
-SEED ?= 1
 soak:
 	go test -count=1 -timeout 2h -v -run '^TestSoak$$' ./testcluster -launches $(LAUNCHES) -seed $(SEED)
 

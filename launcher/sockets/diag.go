@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/netip"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -108,4 +109,13 @@ func ask(flags uint16, state int, local, remote netip.AddrPort) ([]answer, error
 			return answers, err
 		}
 	}
+}
+
+// RoundTrip returns the shortest that a connection of this host has seen.
+func RoundTrip(local, remote netip.AddrPort) (time.Duration, error) {
+	a, err := established(local, remote)
+	if err != nil {
+		return 0, err
+	}
+	return time.Duration(a.tcpInfo().Min_rtt) * time.Microsecond, nil
 }

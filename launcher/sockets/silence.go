@@ -26,12 +26,6 @@ func ProbeInterval(limit time.Duration) time.Duration {
 	return (limit / 100).Truncate(time.Second) + time.Second
 }
 
-// Has reports whether this host has a connection between the addresses.
-func Has(local, remote netip.AddrPort) bool {
-	_, err := established(local, remote)
-	return err == nil
-}
-
 // maxBackoff is the longest that TCP waits before it sends again.
 const maxBackoff = 2 * time.Minute
 

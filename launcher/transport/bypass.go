@@ -27,6 +27,9 @@ const (
 	busyTime  = 50 * time.Millisecond
 )
 
+// farDelay is the round trip from which our windows set the pace, and not sshd.
+const farDelay = 5 * time.Millisecond
+
 // bypassedLink is the part that both ends share.
 type bypassedLink struct {
 	first  wire.Link
@@ -111,9 +114,12 @@ func (c *bypassCaller) count(f wire.Frame) {
 		c.bytes, c.since = 0, time.Now()
 	}
 	c.bytes += f.StreamBytes()
-	c.asked = c.bytes >= busyBytes
-	// Behind a proxy or NAT, the agent's address may mean another machine to us.
-	if c.asked && sockets.Has(c.client, c.server) {
+	if c.asked = c.bytes >= busyBytes; !c.asked {
+		return
+	}
+	// Behind a proxy or NAT we have no such connection, and the agent's address
+	// may mean another machine to us.
+	if delay, err := sockets.RoundTrip(c.client, c.server); err == nil && delay < farDelay {
 		c.secret = rand.Text()
 		c.bypassedLink.Send(wire.Frame{Message: &wire.Bypass{Secret: c.secret, Among: c.dialer.Ports}})
 	}
