@@ -65,6 +65,9 @@ const (
 // newLaunch has rank 0 on this host now and then. Each rank leaves a daemon.
 func newLaunch(random *rand.Rand, fault string) *launch {
 	l := &launch{Rand: random, fault: fault, lines: random.IntN(5000)}
+	if l.IntN(4) == 0 { // enough to bypass sshd
+		l.lines *= 8
+	}
 	hosts := []string{fmt.Sprintf("node[1-%d]", 1+l.IntN(clusterHosts))}
 	if l.IntN(3) == 0 {
 		hosts = append([]string{"localhost"}, hosts...)
