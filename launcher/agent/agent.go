@@ -30,6 +30,8 @@ type Options struct {
 	// Remote is set in a process other than the launcher's, whose ranks must be
 	// given the launcher's environment, resource limits and umask.
 	Remote bool
+	// Warm is set in a process that may serve further jobs.
+	Warm bool
 	// Alone is set if the job has no other host, so that nobody needs to know
 	// who this one is.
 	Alone bool
@@ -254,7 +256,7 @@ func (a *agent) finish() {
 	if a.pmix != nil {
 		a.pmix.Close()
 	}
-	a.guard.Dismiss()
+	a.guard.Dismiss(a.Warm)
 	a.feeder.Put(&wire.Input{})
 	a.collector.Finish()
 }

@@ -34,7 +34,7 @@ func ServeRemote(args []string) error {
 			links.Store(link, nil)
 			defer links.Delete(link)
 			relay := NewRelay(link, func(access wire.Access) Dialer { return transport.NewDialer(access, nil) })
-			agent.Serve(relay, agent.Options{Remote: true})
+			agent.Serve(relay, agent.Options{Remote: true, Warm: link != first})
 			relay.Close()
 		})
 	}

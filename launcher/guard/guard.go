@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,9 +24,6 @@ import (
 // SweepOption makes this program call Sweep, with the mark that follows.
 const SweepOption = "--internal-sweep"
 
-// The program is held open as descriptor 3, so it may be replaced meanwhile.
-const guardScript = `trap "" HUP INT TERM TTOU; read _; exec /proc/self/fd/3 ` + SweepOption + ` "$1"`
-
 // patience is how long we wait for the kernel to end a killed process.
 const patience = 10 * time.Second
 
@@ -36,11 +32,8 @@ type Guard struct {
 	Mark process.Mark // for the job's processes
 	Dir  string       // private, and removed with the job
 
-	pid     int
-	started time.Time
-	pipe    int
-	ended   chan struct{}
-	err     error // of its start
+	shell *shell
+	began process.Moment
 
 	mu sync.Mutex // for the files that list leftovers
 }
@@ -57,41 +50,11 @@ func jobDirs(mark process.Mark) []string {
 	return dirs
 }
 
-// prepared gives the Guard that Prepare started, once.
-var prepared = make(chan func() *Guard, 1)
-
-// Prepare starts the shell for the next New in the background. If no New comes,
-// Discard must.
-func Prepare() {
-	started := make(chan *Guard, 1)
-	go func() { started <- start() }()
-	prepared <- func() *Guard { return <-started }
-}
-
-// Discard ends a prepared shell that was not needed.
-func Discard() {
-	if g := takePrepared(); g != nil && g.err == nil {
-		g.Dismiss()
-	}
-}
-
-func takePrepared() *Guard {
-	select {
-	case wait := <-prepared:
-		return wait()
-	default:
-		return nil
-	}
-}
-
 // New returns a Guard that is on duty, with its directory.
 func New() (*Guard, error) {
-	g := takePrepared()
-	if g == nil {
-		g = start()
-	}
-	if g.err != nil {
-		return nil, fmt.Errorf("cannot start /bin/sh, which cleans up after a killed job: %w", g.err)
+	g := &Guard{Mark: process.NewMark(), shell: takeShell(), began: process.Now()}
+	if err := g.shell.watch(g.Mark); err != nil {
+		return nil, fmt.Errorf("cannot start /bin/sh, which cleans up after a killed job: %w", err)
 	}
 	// Making a directory follows no link, and fails if the name is taken.
 	var failures []error
@@ -102,59 +65,24 @@ func New() (*Guard, error) {
 		}
 		failures = append(failures, err)
 	}
-	g.Dismiss()
+	g.shell.end()
 	return nil, fmt.Errorf("cannot make a directory for the job: %w", errors.Join(failures...))
-}
-
-func start() *Guard {
-	g := &Guard{Mark: process.NewMark(), started: time.Now(), ended: make(chan struct{})}
-	g.err = g.startShell()
-	return g
-}
-
-func (g *Guard) startShell() error {
-	self, err := unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(self)
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return err
-	}
-	defer unix.Close(ends[0])
-	g.pipe = ends[1]
-	g.pid, err = process.Start(&process.Spec{
-		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard", strconv.FormatUint(uint64(g.Mark), 10)},
-		Env: []string{"TMPDIR=" + os.Getenv("TMPDIR")}, Dir: "/",
-		Files: []uintptr{uintptr(ends[0]), 1, 2, uintptr(self)},
-		Sys:   syscall.SysProcAttr{Setpgid: true},
-		Changed: func(status syscall.WaitStatus, _ *syscall.Rusage) {
-			if !status.Stopped() {
-				close(g.ended)
-			}
-		},
-	})
-	return err
 }
 
 // KillAll kills whatever the ranks have left running.
 func (g *Guard) KillAll() {
-	if !g.Mark.SurelyGone(g.pid, time.Since(g.started)) {
+	if !g.Mark.SurelyGone(g.began) {
 		g.Mark.Sweep(patience)
 	}
 }
 
-// Dismiss removes the job's files, and ends the guard.
-func (g *Guard) Dismiss() {
+// Dismiss removes the job's files, and ends the guard. In a process that will
+// serve more jobs, its shell waits for the next.
+func (g *Guard) Dismiss(moreJobs bool) {
 	removeFiles(g.Dir)
-	select {
-	case <-g.ended:
-	default:
-		_ = unix.Kill(g.pid, unix.SIGKILL)
-		<-g.ended
+	if !moreJobs || !keepShell(g.shell) {
+		g.shell.end()
 	}
-	unix.Close(g.pipe)
 }
 
 // Sweep removes all that the job with a mark has left on this host.

@@ -73,18 +73,40 @@ func (m Mark) isOn(pid int) bool {
 	return unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == uint64(m)
 }
 
+// Moment is a point in time, and in the order of pids.
+type Moment struct {
+	time time.Time
+	pid  int
+}
+
+// Now returns this moment.
+func Now() Moment { return Moment{time.Now(), newestPID()} }
+
+// newestPID returns 0 if the kernel does not tell.
+func newestPID() int {
+	fd, err := unix.Open("/proc/loadavg", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	var buffer [128]byte
+	n, _ := unix.Read(fd, buffer[:])
+	load := bytes.TrimSpace(buffer[:max(n, 0)])
+	pid, _ := strconv.Atoi(string(load[bytes.LastIndexByte(load, ' ')+1:]))
+	return pid
+}
+
 // SurelyGone spares a short job the listing of /proc. All its processes have pids
-// from one that is older than them to the newest, which cannot have gone all the
+// from the newest when it began to the newest now, which cannot have gone all the
 // way round in so little time. False proves nothing.
-func (m Mark) SurelyGone(olderPID int, age time.Duration) bool {
+func (m Mark) SurelyGone(began Moment) bool {
 	const maxAge, maxPIDs = 250 * time.Millisecond, 1024
-	if age > maxAge {
+	if time.Since(began.time) > maxAge || began.pid == 0 {
 		return false
 	}
-	for checked := olderPID; ; {
-		load, _ := os.ReadFile("/proc/loadavg")
-		newest, err := strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
-		if err != nil || newest <= olderPID || newest > olderPID+maxPIDs {
+	for checked := began.pid; ; {
+		newest := newestPID()
+		if newest <= began.pid || newest > began.pid+maxPIDs {
 			return false
 		}
 		if newest == checked { // else one that we missed may have forked meanwhile

@@ -1,0 +1,130 @@
+package guard
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"gompiexec/launcher/process"
+)
+
+// The last line from the pipe is the mark. The program is held open as
+// descriptor 3, so it may be replaced meanwhile.
+const guardScript = `trap "" HUP INT TERM TTOU; while read line; do mark=$line; done; ` +
+	`[ "$mark" ] && exec /proc/self/fd/3 ` + SweepOption + ` "$mark"`
+
+// shell is the process that guards one job at a time.
+type shell struct {
+	pid   int
+	pipe  int
+	ended chan struct{}
+	err   error // of its start
+}
+
+// spare gives a shell that guards no job, once it has started.
+var spare = make(chan func() *shell, 1)
+
+// Prepare starts the shell for the next New in the background. If no New comes,
+// Discard must.
+func Prepare() {
+	started := make(chan *shell, 1)
+	go func() { started <- startShell() }()
+	spare <- func() *shell { return <-started }
+}
+
+// Discard ends a shell that was not needed.
+func Discard() {
+	if s := takeSpare(); s != nil {
+		s.end()
+	}
+}
+
+func takeSpare() *shell {
+	select {
+	case wait := <-spare:
+		return wait()
+	default:
+		return nil
+	}
+}
+
+func keepShell(s *shell) bool {
+	select {
+	case spare <- func() *shell { return s }:
+		return true
+	default:
+		return false
+	}
+}
+
+func takeShell() *shell {
+	if s := takeSpare(); s != nil && s.runs() {
+		return s
+	} else if s != nil {
+		s.end()
+	}
+	return startShell()
+}
+
+func startShell() *shell {
+	s := &shell{pipe: -1, ended: make(chan struct{})}
+	s.err = s.start()
+	return s
+}
+
+func (s *shell) start() error {
+	self, err := unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(self)
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return err
+	}
+	defer unix.Close(ends[0])
+	s.pipe = ends[1]
+	s.pid, err = process.Start(&process.Spec{
+		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard"},
+		Env: []string{"TMPDIR=" + os.Getenv("TMPDIR")}, Dir: "/",
+		Files: []uintptr{uintptr(ends[0]), 1, 2, uintptr(self)},
+		Sys:   syscall.SysProcAttr{Setpgid: true},
+		Changed: func(status syscall.WaitStatus, _ *syscall.Rusage) {
+			if !status.Stopped() {
+				close(s.ended)
+			}
+		},
+	})
+	return err
+}
+
+func (s *shell) runs() bool {
+	select {
+	case <-s.ended:
+		return false
+	default:
+		return s.err == nil
+	}
+}
+
+// watch has the shell sweep a job if we die. If that fails, it ends the shell.
+func (s *shell) watch(mark process.Mark) error {
+	err := s.err
+	if err == nil {
+		_, err = unix.Write(s.pipe, fmt.Appendln(nil, uint64(mark)))
+	}
+	if err != nil {
+		s.end()
+	}
+	return err
+}
+
+func (s *shell) end() {
+	if s.runs() {
+		_ = unix.Kill(s.pid, unix.SIGKILL)
+		<-s.ended
+	}
+	unix.Close(s.pipe)
+}
