@@ -78,18 +78,18 @@ func works() []work {
 	const bulk = 256 << 20
 	list := []work{
 		{name: "start: 1 local rank", perHost: 1, program: "/bin/true", rounds: 101, peers: append(all, openMPI5)},
-		{name: "start: 256 local ranks", perHost: 256, program: "/bin/true", rounds: 15, peers: hydras},
+		{name: "start: 256 local ranks", perHost: 256, program: "/bin/true", rounds: 31, peers: hydras},
 		{name: "start: 1 host x 4", hosts: 1, perHost: 4, program: "/bin/true", rounds: 21, peers: all},
 		{name: "start: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: all},
-		{name: "start: 64 hosts x 4", hosts: 64, perHost: 4, program: "/bin/true", rounds: 5, peers: hydras},
-		{name: "warm: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: hydras, warm: true},
+		{name: "start: 64 hosts x 4", hosts: 64, perHost: 4, program: "/bin/true", rounds: 11, peers: hydras},
+		{name: "warm: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 21, peers: hydras, warm: true},
 		{name: "slurm: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: append(hydras, srun), slurm: true},
-		{name: "pmi: 16 hosts x 32, put, fence, 64 gets", hosts: 16, perHost: 32, program: "bin/work exchange", rounds: 5, peers: hydras},
+		{name: "pmi: 16 hosts x 32, put, fence, 64 gets", hosts: 16, perHost: 32, program: "bin/work exchange", rounds: 11, peers: hydras},
 		{name: "lines: 1,000,000 labelled, local", perHost: 4, program: "bin/work lines 250000", label: true, rounds: 7, peers: all},
 		{name: "lines: 1,000,000 labelled, over SSH", hosts: 1, perHost: 4, program: "bin/work lines 250000", label: true, rounds: 7, peers: all},
 		{name: "bulk: 256 MiB of output over SSH", hosts: 1, perHost: 1, program: fmt.Sprint("bin/work write ", bulk), rounds: 5, peers: all},
 		{name: "bulk: 256 MiB of stdin over SSH", hosts: 1, perHost: 1, program: fmt.Sprint("bin/work read ", bulk), input: bulk, rounds: 5, peers: all},
-		{name: "crash: to our exit, 16 hosts x 4", hosts: 16, perHost: 4, program: "bin/work crash " + crashNote, rounds: 7, peers: hydras},
+		{name: "crash: to our exit, 16 hosts x 4", hosts: 16, perHost: 4, program: "bin/work crash " + crashNote, rounds: 15, peers: hydras},
 	}
 	// These settings skip the libraries' slow probing for fabrics, under either launcher.
 	for _, library := range []work{
