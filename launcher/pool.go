@@ -137,7 +137,7 @@ func (j *job) confineToShares() {
 		return
 	}
 	for _, share := range j.claim.Shares {
-		if h := j.roster.byKey[share.Host.Key()]; h != nil {
+		if h := j.roster.byKey[share.Key()]; h != nil {
 			h.share = func(t *topology.Topology) topology.Set { return rankmap.SlotCPUs(t, share.Slots, share.Numbers) }
 		}
 	}
