@@ -200,17 +200,13 @@ func execute(client ssh.Conn, command string) (*session, error) {
 	if _, err := channel.SendRequest("exec", false, ssh.Marshal(struct{ Command string }{command})); err != nil {
 		return nil, err
 	}
-	return channelSession(channel), nil
-}
-
-func channelSession(channel ssh.Channel) *session {
 	return &session{
 		stdout: bufio.NewReader(channel), stdin: channelInput{channel}, stderr: newExcerpt(channel.Stderr(), nil),
 		wait: func() error {
 			channel.Close()
 			return nil
 		},
-	}
+	}, nil
 }
 
 type channelInput struct{ ssh.Channel }
