@@ -15,6 +15,7 @@ import (
 	"gompiexec/launcher/guard"
 	_ "gompiexec/launcher/headstart"
 	"gompiexec/launcher/transport"
+	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 )
 
@@ -30,7 +31,9 @@ func run(args []string) int {
 		case fleet.KeeperOption:
 			return status(fleet.ServeKeeper(), wire.StatusFailure)
 		case guard.SweepOption:
-			return status(guard.Sweep(args[len(args)-1]), wire.StatusFailure)
+			return status(guard.Sweep(args[len(args)-1], tree.Sweep), wire.StatusFailure)
+		case transport.KeepAliveOption:
+			return status(transport.KeepAlive(args[len(args)-1]), wire.StatusFailure)
 		}
 	}
 	request, err := cmdline.Parse(args)

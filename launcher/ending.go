@@ -22,14 +22,20 @@ import (
 //	interrupted  ranks have been signalled, and have their grace
 //	finishing    agents have been told to finish
 //	killed       and to kill what still runs
+//	concluded    they have all ended
 type ending struct {
-	status                                 int
-	failed, interrupted, finishing, killed bool
+	status                                    int
+	failed, interrupted, finishing, concluded bool
+	urgency                                   wire.Urgency
+	expired                                   bool // the timeout came after the ranks' first processes had ended
+	impatient                                 bool // the user will not wait for a slow reader
 
-	// The cause is held back until the ranks' last words have been written.
-	cause      string
-	lostHosts  grievances
-	complaints int // rank failures that a job that keeps going has reported
+	complaints   []*complaint // that are yet to be said
+	disconnected map[pmi.Proc]*complaint
+	lostHosts    grievances
+	rankFailures int // in a job that keeps going
+	cutShort     int // ranks whose processes were killed at work
+	saidAwaited  bool
 
 	unfinished int // agents that have the job
 	heard      int // frames, as a sign of life
@@ -41,7 +47,7 @@ type ending struct {
 // How long an ending waits, where nothing happens any more.
 const (
 	causeDelay = time.Second
-	// After a signal or a timeout, we end even if a reader or a host is stuck.
+	// After a signal or a timeout, we end even if a host is stuck.
 	stuckLimit = 3 * time.Second
 	// After a failure, an agent may need this long for processes that die slowly.
 	killLimit = 15 * time.Second
@@ -49,48 +55,45 @@ const (
 
 // record remembers the first cause, and reports whether this is it.
 func (j *job) record(status int, cause string) bool {
+	return j.recordComplaint(status, &complaint{text: cause})
+}
+
+func (j *job) recordComplaint(status int, c *complaint) bool {
 	if j.failed {
 		return false
 	}
-	j.failed, j.status, j.cause = true, status, cause
-	j.after(causeDelay, j.announce)
+	j.failed, j.status, c.setsStatus = true, status, true
+	j.complaints = append(j.complaints, c)
+	j.after(causeDelay, j.announce) // most jobs have ended by then, with all their output
 	return true
-}
-
-func (j *job) announce() {
-	if j.cause != "" {
-		j.console.Say(j.cause)
-	}
-	j.cause = ""
-	for _, message := range j.lostHosts.take() {
-		j.console.Say(message)
-	}
 }
 
 // fail ends the job now.
 func (j *job) fail(status int, cause string) {
 	j.record(status, cause)
-	j.kill()
+	j.finish(wire.KillRunning)
 }
 
-func (j *job) kill() {
-	if !j.killed {
-		j.killed = true
-		j.finish()
+func (j *job) kill()        { j.finish(wire.KillAll) }
+func (j *job) killed() bool { return j.urgency >= wire.KillRunning }
+
+// finish tells the agents to, unless they have been told as urgently.
+func (j *job) finish(urgency wire.Urgency) {
+	if j.interrupted && urgency == wire.KillRunning { // the grace was all the time that there is
+		urgency = wire.KillAll
 	}
-}
-
-func (j *job) finish() {
 	if !j.finishing {
 		j.watchEnding(0, -1)
+	} else if urgency <= j.urgency && urgency != wire.Hurry {
+		return
 	}
-	j.finishing = true
-	j.tell(&wire.Finish{Kill: j.killed})
+	j.finishing, j.urgency = true, max(j.urgency, urgency)
+	j.tell(&wire.Finish{Urgency: urgency})
 }
 
 func (j *job) finishIfIdle() {
-	if j.live == 0 && len(j.queue) == 0 && !j.finishing {
-		j.finish()
+	if j.live == 0 && len(j.queue) == 0 {
+		j.finish(wire.Settle)
 	}
 }
 
@@ -99,30 +102,31 @@ func (j *job) dismiss(h *host) {
 		j.unfinished--
 	}
 	h.gone = true
+	if slices.ContainsFunc(j.complaints, func(c *complaint) bool { return c.asked && j.hostOf(*c.about) == h }) {
+		j.announce()
+	}
 }
 
 func (j *job) over() bool { return j.finishing && j.unfinished == 0 }
 
 // watchEnding keeps an ending from hanging. A job that went well waits for its
 // reader and its hosts for as long as they take.
-func (j *job) watchEnding(quiet time.Duration, progress int64) {
+func (j *job) watchEnding(quiet time.Duration, heard int) {
 	const tick = 250 * time.Millisecond
-	if now := j.console.Progress() + int64(j.heard); now != progress {
-		quiet, progress = 0, now
+	if j.interrupted && !j.abandoned && j.console.ReaderIsStuck(tick, !j.impatient) {
+		j.abandoned = true
+		j.console.Abandon(j.working())
 	}
-	switch stuck := j.interrupted && quiet >= stuckLimit; {
-	case j.console.Busy() && !j.abandoned:
-		if stuck {
-			j.abandoned, quiet = true, 0
-			j.console.Abandon(j.working())
-		}
-	case stuck || j.killed && quiet >= killLimit:
+	if j.heard != heard || j.console.Busy() && !j.abandoned {
+		quiet, heard = 0, j.heard
+	}
+	if j.interrupted && quiet >= stuckLimit || j.killed() && quiet >= killLimit {
 		for _, number := range j.working() {
 			j.lostHosts.add(j.agents[number], "no word that the ranks have ended; they will once the host responds")
 			j.dismiss(j.agents[number])
 		}
 	}
-	j.after(tick, func() { j.watchEnding(quiet+tick, progress) })
+	j.after(tick, func() { j.watchEnding(quiet+tick, heard) })
 }
 
 // conclude writes what is left, and then our own last words.
@@ -146,7 +150,10 @@ func (j *job) conclude() {
 	if j.ShowStatuses {
 		j.listStatuses()
 	}
-	if j.announce(); j.abandoned {
+	j.sumUpRemains()
+	j.concluded = true
+	j.announce()
+	if j.abandoned {
 		j.console.Say("some output was dropped, as nothing was reading it")
 		time.Sleep(100 * time.Millisecond) // stderr may be stuck too
 	}
@@ -183,85 +190,6 @@ func signalName(signal syscall.Signal) string {
 	return fmt.Sprintf("signal %d", signal)
 }
 
-// leave records the end of a rank, and reports whether others wait for it in a fence.
-func (j *job) leave(p pmi.Proc, status syscall.WaitStatus) (deserted bool) {
-	w := j.worlds[p.World]
-	w.ended[p.Rank], w.statuses[p.Rank] = true, status
-	j.agents[w.index.At(p.Rank).Host].live--
-	j.live--
-	return j.root.Leave(p)
-}
-
-func (j *job) rankExited(exit wire.Exit) {
-	if j.worlds[exit.Proc.World].ended[exit.Proc.Rank] {
-		return
-	}
-	deserted := j.leave(exit.Proc, exit.Status)
-	// A rank that has finalized can fail without holding up the others.
-	fatal := deserted || exit.Stage != pmi.Finalized
-	switch status := exitStatus(exit.Status); {
-	case j.killed || j.interrupted: // its end is our doing
-	case exit.Status.Signal() == unix.SIGTERM && j.access.Launcher == wire.LaunchSlurm:
-		// scancel reaches ranks before it reaches us. The others keep their grace.
-		j.record(status, j.describe(exit.Proc)+" was killed by SIGTERM")
-		j.interrupt(unix.SIGTERM, "")
-	case exit.Status.Signaled():
-		j.rankFailed(exit.Proc, status, "was killed by "+signalName(exit.Status.Signal()), fatal)
-	case status != 0:
-		j.rankFailed(exit.Proc, status, fmt.Sprintf("exited with status %d", status), fatal)
-	case !exit.Clean():
-		j.rankFailed(exit.Proc, wire.StatusFailure, "exited without calling MPI_Finalize", fatal)
-	case deserted:
-		j.deserted(exit.Proc)
-	}
-	j.finishIfIdle()
-}
-
-func (j *job) deserted(p pmi.Proc) {
-	if !j.killed && !j.interrupted && (!j.failed || !j.KeepGoing) {
-		j.rankFailed(p, wire.StatusFailure, "exited without joining the fence that other ranks wait in", true)
-	}
-}
-
-func (j *job) rankFailed(p pmi.Proc, status int, what string, fatal bool) {
-	const maxComplaints = 20
-	cause := j.describe(p) + " " + what
-	first := j.record(status, cause)
-	if !j.KeepGoing {
-		if fatal {
-			j.kill()
-		}
-		return
-	}
-	if j.complaints++; !first && j.complaints <= maxComplaints {
-		j.announce()
-		j.console.Say(cause)
-	}
-}
-
-func (j *job) agentFailed(h *host, m *wire.Failed) {
-	if m.Proc != nil {
-		j.fail(m.Status, j.describe(*m.Proc)+" "+m.Cause)
-	} else {
-		j.fail(m.Status, h.name()+": "+m.Cause)
-	}
-}
-
-func (j *job) aborted(m *pmi.Abort) {
-	status := m.Code & 0xff
-	if status == 0 && m.Code != 0 {
-		status = wire.StatusFailure
-	}
-	cause := fmt.Sprintf("%s called MPI_Abort with code %d", j.describe(m.Proc), m.Code)
-	// Some libraries leave it to us to show their error. Others send a filler.
-	if text := strings.TrimSpace(m.Text); text != "" && text != "abort" && text != "N/A" && !strings.Contains(text, "called MPI_Abort") {
-		cause += ": " + text
-	}
-	if !j.interrupted {
-		j.fail(status, cause)
-	}
-}
-
 // lost takes the hosts that a link was lost to. The first is to blame.
 func (j *job) lost(numbers []int, cause string) {
 	hosts, mattered := make([]*host, len(numbers)), false
@@ -274,7 +202,7 @@ func (j *job) lost(numbers []int, cause string) {
 		if len(j.queue) > 0 && (len(j.worlds) == 0 || j.awaited[hosts[0]]) {
 			j.unreachable.add(hosts[0], cause)
 		}
-	} else if j.record(wire.StatusLaunchFailure, "") || !j.killed || j.lostHosts.causes != nil {
+	} else if j.record(wire.StatusLaunchFailure, "") || !j.killed() || j.lostHosts.causes != nil {
 		j.lostHosts.add(hosts[0], cause)
 	}
 	for _, h := range hosts {
@@ -282,7 +210,7 @@ func (j *job) lost(numbers []int, cause string) {
 		j.writeOff(h)
 	}
 	if mattered && !j.KeepGoing && !j.interrupted {
-		j.kill()
+		j.finish(wire.KillRunning)
 	}
 	j.finishIfIdle()
 }
@@ -302,20 +230,26 @@ func (j *job) writeOff(h *host) {
 func (j *job) outputFailed(name string, err error) {
 	switch {
 	case errors.Is(err, unix.EPIPE):
-		j.fail(wire.StatusSignal+int(unix.SIGPIPE), "")
+		j.record(wire.StatusSignal+int(unix.SIGPIPE), "")
+		j.kill()
 	case j.interrupted && errors.Is(err, unix.EIO): // the terminal has hung up, and ranks still have their grace
 	default:
 		j.fail(wire.StatusFailure, fmt.Sprintf("cannot write to %s: %v", name, err))
 	}
 }
 
+func (j *job) timeoutCause() string { return fmt.Sprintf("the job timed out after %v", j.Timeout) }
+
 // timedOut gives ranks little time, unless --grace says otherwise: it is often
-// a hang that is being cut short.
+// a hang that is being cut short. Once they have ended, it limits only the work of
+// their children, and never a reader.
 func (j *job) timedOut() {
-	if j.finishing && j.live == 0 && !j.console.Busy() {
+	if j.finishing && j.live == 0 && len(j.worlds) > 0 {
+		j.expired = true
+		j.finish(wire.Hurry)
 		return
 	}
-	if j.record(wire.StatusTimeout, fmt.Sprintf("the job timed out after %v", j.Timeout)) && j.root.Fencing() {
+	if j.record(wire.StatusTimeout, j.timeoutCause()) && j.root.Fencing() {
 		j.idleAsked = j.tell(&wire.AskIdle{})
 	}
 	if !j.GraceIsGiven {
@@ -337,12 +271,17 @@ func (j *job) noteIdle(ranks []pmi.Proc) {
 	var numbers []int
 	var hosts []*host
 	for _, p := range j.idle {
-		numbers, hosts = append(numbers, p.Rank), append(hosts, j.agents[j.worlds[p.World].index.At(p.Rank).Host])
+		numbers, hosts = append(numbers, p.Rank), append(hosts, j.hostOf(p))
 	}
 	slices.Sort(numbers)
 	who := "rank " + topology.FormatList(numbers)
 	if len(numbers) > 1 {
 		who = "ranks " + topology.FormatList(numbers)
 	}
-	j.cause = strings.TrimPrefix(j.cause+fmt.Sprintf("; the others were waiting in a fence for %s on %s", who, foldNames(hosts)), "; ")
+	text := fmt.Sprintf("the others were waiting in a fence for %s on %s", who, foldNames(hosts))
+	if len(j.complaints) > 0 {
+		j.complaints[0].text += "; " + text
+	} else {
+		j.console.Say(text)
+	}
 }

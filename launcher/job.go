@@ -58,7 +58,7 @@ type job struct {
 func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
 	j := &job{
 		Request: request, id: strconv.Itoa(os.Getpid()), frames: wire.NewQueue[wire.Frame](), calls: make(chan func(), 16),
-		logged: map[string]bool{},
+		logged: map[string]bool{}, ending: ending{disconnected: map[pmi.Proc]*complaint{}},
 	}
 	j.console = streams.NewConsole(request.Output, streams.Events{
 		Taken:  func(host int, m *wire.OutputTaken) { j.fleet.Send([]int{host}, m) },
@@ -76,7 +76,7 @@ func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
 
 func (j *job) begin(dialer fleet.Dialer) (err error) {
 	if j.Mode == cmdline.Launch {
-		j.signals, j.subscribed = subscribe()
+		j.signals, j.stopper = subscribe()
 	}
 	if j.roster, err = newRoster(j.Request); err != nil {
 		return err
@@ -168,6 +168,12 @@ func (j *job) handle(frame wire.Frame) {
 		for _, exit := range m.Ranks {
 			j.rankExited(exit)
 		}
+	case *wire.Disconnected:
+		j.rankDisconnected(m.Proc)
+	case *wire.LastWords:
+		j.heardLastWords(m.Proc)
+	case *wire.Remains:
+		j.noteRemains(h, m)
 	case *wire.Signal:
 		j.interrupt(m.Signal, "the agent on "+h.name()+" got ")
 	case *wire.Suspended:

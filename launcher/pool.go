@@ -114,8 +114,11 @@ func (j *job) awaitTurn() error {
 func (j *job) signalledInQueue(s syscall.Signal) error {
 	switch s {
 	case unix.SIGTSTP:
-		return j.claim.StandAside(stopProcess)
-	case unix.SIGCONT, unix.SIGUSR1, unix.SIGUSR2:
+		return j.claim.StandAside(j.stopper().Stop)
+	case unix.SIGCONT:
+		j.continued()
+		return nil
+	case unix.SIGUSR1, unix.SIGUSR2:
 		return nil
 	default:
 		return statusError{fmt.Errorf("got %s, and left the queue", signalName(s)), wire.StatusSignal + int(s)}

@@ -31,7 +31,7 @@ type launching struct {
 	hardware   *hardwareTable // nil unless we do the placing
 	identities map[string]*host
 	forAgents  *wire.Job
-	subscribed func() // waits until signals are ours
+	stopper    func() *process.Stopper // waits until signals are ours
 	portClaims []*os.File
 }
 
@@ -162,7 +162,7 @@ func (j *job) giveJob(hosts []*host) {
 	}
 	if j.forAgents == nil {
 		j.forAgents = &wire.Job{
-			ID: j.id, Unset: j.Unset, Interface: j.Interface, KeepGoing: j.KeepGoing, HostTimeout: j.access.Timeout,
+			ID: j.id, Unset: j.Unset, Interface: j.Interface, KeepGoing: j.KeepGoing, HostTimeout: j.access.Timeout, Grace: j.Grace,
 			Output: j.console.Settings(len(j.agents)), Apinfo: j.Apinfo, FinalUsage: j.wantsFinalUsage(),
 		}
 	}

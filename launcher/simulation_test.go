@@ -108,6 +108,7 @@ type simulatedDialer struct {
 func (simulatedDialer) Prepare(context.Context, []*wire.Target) error { return nil }
 func (simulatedDialer) Delegate(*wire.Target) bool                    { return true }
 func (simulatedDialer) IsLocal(wire.Target) bool                      { return false }
+func (simulatedDialer) Suspend() func()                               { return func() {} }
 func (simulatedDialer) Wait()                                         {}
 func (simulatedDialer) RunsPrograms() bool                            { return true } // so that its goroutines are ended
 

@@ -56,7 +56,8 @@ func (j *job) start(l *launch, p *plan) error {
 	}
 	j.worlds, j.live = append(j.worlds, w), j.live+w.index.Size()
 	j.root.AddWorld(m.Layout)
-	if j.subscribed(); m.ID == 0 {
+	j.stopper()
+	if m.ID == 0 {
 		j.offerStatistics()
 		j.chargePool()
 	}

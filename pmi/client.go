@@ -25,13 +25,16 @@ type Client struct {
 	committed chan struct{} // closed at the first PMIx commit
 
 	// Guarded by host.mu.
-	stage      Stage
-	left       bool
-	fences     int             // rounds that it waits in
-	unsent     map[string]bool // keys put since its last fence
-	localBlob  []byte
-	remoteBlob []byte
-	sessions   []*pmixSession
+	stage        Stage
+	left         bool
+	fences       int             // rounds that it waits in
+	unsent       map[string]bool // keys put since its last fence
+	localBlob    []byte
+	remoteBlob   []byte
+	sessions     []*pmixSession
+	program      int // the pid that speaks PMI-1 or PMI-2, from its init to its finalize
+	aborted      bool
+	disconnected bool
 }
 
 // Stage is how far a rank has come in its use of PMI.
@@ -62,7 +65,7 @@ func (c *Client) Stage() Stage {
 func (c *Client) setStage(stage Stage) {
 	c.host.mu.Lock()
 	defer c.host.mu.Unlock()
-	c.stage = stage
+	c.stage, c.program = stage, 0
 }
 
 // Leave records that the rank's process has ended, once all that it sent
@@ -80,13 +83,7 @@ func (c *Client) Leave() Stage {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, rounds := range h.rounds {
-		for _, r := range rounds {
-			if r.missing[c] && h.config.KeepGoing {
-				h.arrive(r, c)
-			}
-		}
-	}
+	h.excuse(c)
 	return c.stage
 }
 
@@ -202,6 +199,9 @@ func (c *Client) call(call *Call, expired <-chan struct{}, answered func(*Reply)
 
 func (c *Client) abort(code int, text string) {
 	const maxText = 4096
+	c.host.mu.Lock()
+	c.aborted = true
+	c.host.mu.Unlock()
 	c.host.config.Send(Message{Abort: &Abort{c.proc, code, text[:min(len(text), maxText)]}})
 }
 

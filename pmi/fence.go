@@ -103,12 +103,23 @@ func (h *Host) newRound(f Fence, opener *Client) *round {
 				continue
 			}
 			r.members = append(r.members, c)
-			if !c.left || !h.config.KeepGoing {
+			if !c.left && !c.disconnected || !h.config.KeepGoing {
 				r.missing[c] = true
 			}
 		}
 	}
 	return r
+}
+
+// excuse lets the fences of a job that keeps going do without a rank. The caller holds h.mu.
+func (h *Host) excuse(c *Client) {
+	for _, rounds := range h.rounds {
+		for _, r := range rounds {
+			if r.missing[c] && h.config.KeepGoing {
+				h.arrive(r, c)
+			}
+		}
+	}
 }
 
 func (h *Host) arrive(r *round, c *Client) {

@@ -31,7 +31,8 @@ type Config struct {
 	// Leftover names a file or directory to remove however the job ends.
 	Leftover func(path string, recursive bool)
 	// Joined is called at a world's first PMI-1 or PMI-2 init, before its answer.
-	Joined func()
+	Joined   func()
+	Programs Programs
 }
 
 // Host is one host's half of the store.

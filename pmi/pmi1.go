@@ -35,10 +35,10 @@ var (
 // Serve answers PMI-1 or PMI-2, as the rank chooses, until the socket ends. It
 // closes the socket, and does not block.
 func (c *Client) Serve(socket *os.File) *Conn {
-	conn := newConn(socket)
+	conn, stream := newConn(socket), quiet(socket)
 	go func() {
 		defer conn.finish()
-		c.Converse(quiet(socket))
+		c.Converse(stream)
 	}()
 	return conn
 }
@@ -141,9 +141,10 @@ func (s *pmi1Session) answer(command string, request fields) {
 			s.reply("response_to_init", "", errMalformed)
 			return
 		}
-		s.join()
-		// Subversion 2 would invite group barriers.
-		s.reply("response_to_init", "pmi_version=1 pmi_subversion=1", nil)
+		if s.join(s.out.w) {
+			// Subversion 2 would invite group barriers.
+			s.reply("response_to_init", "pmi_version=1 pmi_subversion=1", nil)
+		}
 	case "get_maxes":
 		s.reply("maxes", fmt.Sprintf("kvsname_max=%d keylen_max=%d vallen_max=%d", maxKVSName, maxKey, maxValue), nil)
 	case "get_appnum":
@@ -200,13 +201,16 @@ func (s *pmi1Session) ask(result string, call *Call) {
 	}
 }
 
-// join records a PMI-1 or PMI-2 init.
-func (c *Client) join() {
+// join records a PMI-1 or PMI-2 init that came on a stream, and reports whether to answer.
+func (c *Client) join(stream io.Writer) bool {
 	c.world.joined.Do(func() {
 		c.host.config.Joined()
 		c.host.noteSharedMemory(c.world)
 	})
-	c.setStage(Running)
+	if socket, ok := stream.(*quietSocket); ok {
+		return c.admit(socket.sender)
+	}
+	return c.admit(0)
 }
 
 func (c *Client) getFrom(kvsName, key string) (string, error) {

@@ -163,7 +163,9 @@ func (s *pmi2Session) answer(request fields) error {
 }
 
 func (s *pmi2Session) fullInit(request fields) {
-	s.join()
+	if !s.join(s.out.w) {
+		return
+	}
 	words := []string{
 		"pmi-version", "2", "pmi-subversion", "0", "rank", strconv.Itoa(s.proc.Rank), "size", strconv.Itoa(s.world.index.Size()),
 		"appnum", strconv.Itoa(s.rank.App), "debugged", "FALSE", "pmiverbose", "FALSE",

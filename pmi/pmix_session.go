@@ -40,9 +40,10 @@ const (
 // its request, and may overtake others.
 type pmixSession struct {
 	*Client
-	conn    *Conn
-	out     *replier
-	version [3]int // of the client's libpmix
+	conn        *Conn
+	out         *replier
+	version     [3]int // of the client's libpmix
+	initialized bool   // and not finalized
 
 	// Guarded by host.mu.
 	watchesAll bool
@@ -70,6 +71,9 @@ func (s *pmixSession) detach() {
 	s.host.mu.Lock()
 	defer s.host.mu.Unlock()
 	s.sessions = slices.DeleteFunc(slices.Clone(s.sessions), func(other *pmixSession) bool { return other == s })
+	if s.initialized {
+		s.disconnect()
+	}
 }
 
 func (s *pmixSession) serve(stream io.Reader) {
@@ -109,8 +113,9 @@ func (r pmixRequest) answer() error {
 	}
 	switch command {
 	case cmdInit:
-		r.setStage(Running)
-		r.reply(r.host.jobInfo(r.world, true))
+		if r.initialized = r.admit(0); r.initialized {
+			r.reply(r.host.jobInfo(r.world, true))
+		}
 	case cmdAbort:
 		r.abort(int(int32(r.One().Uint32())), r.One().Text())
 		r.reply(statusOK.reply())
@@ -121,6 +126,7 @@ func (r pmixRequest) answer() error {
 	case cmdFence, cmdConnect, cmdDisconnect, cmdGroupBuild, cmdGroupDrop:
 		return r.collective(command)
 	case cmdFinalize:
+		r.initialized = false
 		r.setStage(Finalized)
 		r.reply(statusOK.reply())
 	case cmdPublish:

@@ -1,6 +1,7 @@
 package pmi
 
 import (
+	"errors"
 	"io"
 	"os"
 	"syscall"
@@ -17,13 +18,17 @@ type quietSocket struct {
 	*os.File
 	raw    syscall.RawConn
 	peeked int // bytes that we have seen, and that are still in the socket
+	sender int // the pid that sent the last of them
 }
 
-// quiet returns the socket as it is where the kernel cannot peek onward.
+// quiet returns the socket as it is where the kernel cannot peek onward. The rank must
+// not have sent anything yet.
 func quiet(socket *os.File) io.ReadWriter {
 	raw, err := socket.SyscallConn()
 	if err == nil {
-		_ = raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0) })
+		_ = raw.Control(func(fd uintptr) {
+			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0), unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1))
+		})
 	}
 	if err != nil {
 		return socket
@@ -38,7 +43,7 @@ func (s *quietSocket) Read(data []byte) (n int, err error) {
 			s.takeOut(fd, data)
 		}
 		var errno syscall.Errno
-		if n, errno = receive(fd, data, unix.MSG_PEEK); errno == unix.EAGAIN {
+		if n, errno = s.receive(fd, data, unix.MSG_PEEK); errno == unix.EAGAIN {
 			s.takeOut(fd, data)
 		}
 		return errno != unix.EAGAIN
@@ -51,13 +56,22 @@ func (s *quietSocket) Read(data []byte) (n int, err error) {
 
 func (s *quietSocket) takeOut(fd uintptr, scratch []byte) {
 	for taken := 1; s.peeked > 0 && taken > 0; s.peeked -= taken {
-		taken, _ = receive(fd, scratch[:min(len(scratch), s.peeked)], 0)
+		taken, _ = s.receive(fd, scratch[:min(len(scratch), s.peeked)], 0)
 	}
 }
 
 // receive cannot block, so the runtime need not stand by to replace its thread.
-func receive(fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), flags, 0, 0)
+func (s *quietSocket) receive(fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
+	var control struct {
+		unix.Cmsghdr
+		unix.Ucred
+	}
+	buffer := unix.Iovec{Base: unsafe.SliceData(data), Len: uint64(len(data))}
+	message := unix.Msghdr{Iov: &buffer, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&control)), Controllen: uint64(unsafe.Sizeof(control))}
+	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&message)), flags)
+	if control.Type == unix.SCM_CREDENTIALS {
+		s.sender = int(control.Pid)
+	}
 	return max(int(n), 0), errno
 }
 

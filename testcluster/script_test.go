@@ -84,14 +84,7 @@ func TestScripts(t *testing.T) {
 			env.Defer(func() {
 				if left := leftovers(); left != "" {
 					t.Errorf("%s left something behind:\n%s", filepath.Base(env.WorkDir), left)
-					for line := range strings.Lines(left) { // so that the next script starts clean
-						words := strings.Fields(line)
-						if host, isFile := strings.CutPrefix(strings.TrimSuffix(words[0], ":"), "node"); isFile {
-							_ = exec.Command("cluster", "on", host, "rm", "-rf", "/tmp/"+words[1], "/dev/shm/"+words[1]).Run()
-						} else {
-							_ = exec.Command("cluster", "on", "0", "kill", "-KILL", words[0]).Run()
-						}
-					}
+					removeLeftovers(left)
 				}
 			})
 			return errors.Join(os.Chmod(env.WorkDir, 0o755), exec.Command("cluster", "reset").Run())
@@ -147,4 +140,20 @@ func leftovers() (left string) {
 		}
 	}
 	return left
+}
+
+// removeLeftovers lets the next script start clean. Processes go at once, as some may fork.
+func removeLeftovers(left string) {
+	var pids []string
+	for line := range strings.Lines(left) {
+		words := strings.Fields(line)
+		if host, isFile := strings.CutPrefix(strings.TrimSuffix(words[0], ":"), "node"); isFile {
+			_ = exec.Command("cluster", "on", host, "rm", "-rf", "/tmp/"+words[1], "/dev/shm/"+words[1]).Run()
+		} else {
+			pids = append(pids, words[0])
+		}
+	}
+	for _, signal := range []string{"-STOP", "-KILL"} {
+		_ = exec.Command("cluster", append([]string{"on", "0", "kill", signal}, pids...)...).Run()
+	}
 }

@@ -2,6 +2,7 @@ package testcluster_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ var (
 )
 
 // TestSoak launches jobs with random faults, and checks the status, every byte
-// of output, the time to end, and that nothing is left.
+// of output, the files that the ranks write, the time to end, and that nothing is left.
 func TestSoak(t *testing.T) {
 	testcluster.Need(t, "cluster")
 	if err := exec.Command("cluster", "reset").Run(); err != nil {
@@ -53,6 +54,7 @@ type launch struct {
 	*rand.Rand
 	fault        string
 	ranks, lines int
+	wrapper      wrapper
 	command      *exec.Cmd
 	stderr       bytes.Buffer
 }
@@ -62,7 +64,7 @@ const (
 	hangLimit = 30 * time.Second
 )
 
-// newLaunch has rank 0 on this host now and then. Each rank leaves a daemon.
+// newLaunch has rank 0 on this host now and then. Each rank is a wrapper script.
 func newLaunch(random *rand.Rand, fault string) *launch {
 	l := &launch{Rand: random, fault: fault, lines: random.IntN(5000)}
 	if l.IntN(4) == 0 { // enough to bypass sshd
@@ -72,11 +74,10 @@ func newLaunch(random *rand.Rand, fault string) *launch {
 	if l.IntN(3) == 0 {
 		hosts = append([]string{"localhost"}, hosts...)
 	}
-	l.ranks = 2 + l.IntN(14)
+	l.ranks, l.wrapper = 2+l.IntN(14), newWrapper(random)
 	l.command = exec.Command("gompiexec", "-n", strconv.Itoa(l.ranks), "-host", strings.Join(hosts, ","), "--host-timeout", "2",
-		"--fan-out", []string{"1", "2", "64"}[l.IntN(3)], "sh", "-c",
-		`(env -i setsid sleep 1000 >/dev/null 2>&1 &); hostname >host.$PMI_RANK; exec rank init fence lines $0 $1 touch up await go fence finalize`,
-		strconv.Itoa(l.lines), strconv.Itoa(lineWidth))
+		"--fan-out", []string{"1", "2", "64"}[l.IntN(3)], "bash", "-c", l.wrapper.script(),
+		"rank", "init", "fence", "lines", strconv.Itoa(l.lines), strconv.Itoa(lineWidth), "touch", "up", "await", "go", "fence", "finalize")
 	l.command.Stderr, l.command.SysProcAttr = &l.stderr, &syscall.SysProcAttr{Setpgid: true}
 	return l
 }
@@ -128,7 +129,10 @@ func (l *launch) run() (took time.Duration, err error) {
 	if got := l.command.ProcessState.ExitCode(); got != wanted {
 		return took, fmt.Errorf("the status is %d, not %d", got, wanted)
 	}
-	return took, l.check(text, whole)
+	if !whole {
+		return took, checkLines(text, l.ranks, -1)
+	}
+	return took, errors.Join(checkLines(text, l.ranks, l.lines), l.checkFiles())
 }
 
 // inject returns the status that must follow, and whether all output must arrive.
@@ -150,8 +154,7 @@ func (l *launch) inject() (status int, whole bool, mend func()) {
 		_ = syscall.Kill(launcher, syscall.SIGTERM)
 		return 143, true, mend
 	case "kill an agent":
-		parent, _ := exec.Command("ps", "-o", "ppid=", "-p", strconv.Itoa(pid)).Output()
-		if agent, err := strconv.Atoi(strings.TrimSpace(string(parent))); err == nil {
+		if agent, err := strconv.Atoi(l.read(fmt.Sprint("agent.", victim))); err == nil {
 			_ = syscall.Kill(agent, syscall.SIGKILL)
 		}
 		return 255, false, mend
@@ -174,28 +177,4 @@ func (l *launch) inject() (status int, whole bool, mend func()) {
 	}
 	_ = os.WriteFile(filepath.Join(l.command.Dir, "go"), nil, 0o644)
 	return 0, true, mend
-}
-
-// check wants each line whole and in its turn. Only a kill may cut the last.
-func (l *launch) check(output []byte, whole bool) error {
-	next := make([]int, l.ranks)
-	for line := range bytes.Lines(output) {
-		number, _, _ := bytes.Cut(line, []byte(" "))
-		rank, _ := strconv.Atoi(string(number))
-		rank = min(rank, l.ranks-1)
-		head := fmt.Sprintf("%d %d ", rank, next[rank])
-		if string(line) != head+strings.Repeat(string(rune('a'+rank)), lineWidth-len(head)-1)+"\n" {
-			if whole {
-				return fmt.Errorf("wanted %q, got %q", head, line)
-			}
-			return nil
-		}
-		next[rank]++
-	}
-	for rank, lines := range next {
-		if whole && lines != l.lines {
-			return fmt.Errorf("%d of %d lines of rank %d arrived", lines, l.lines, rank)
-		}
-	}
-	return nil
 }

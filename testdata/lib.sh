@@ -25,6 +25,14 @@ exits() {
 
 has() { grep -Eq -- "$1" "$2" || { echo "no /$1/ in $2:" && cat "$2"; return 1; } >&2; }
 
+# within SECONDS COMMAND... has a limit far above the command's time, and far below a wrong one's.
+within() {
+	local began=$SECONDS status=0
+	"${@:2}" || status=$?
+	((SECONDS - began <= $1)) || { echo "it took $((SECONDS - began)) s: ${*:2}" >&2; return 99; }
+	return $status
+}
+
 # near VALUE WANTED PERCENT
 near() { awk -v a="$1" -v b="$2" -v p="$3" 'BEGIN { exit !(a >= b * (1 - p / 100) && a <= b * (1 + p / 100)) }' || same "$1" "about $2"; }
 
@@ -33,6 +41,7 @@ started() { (($(compgen -G "$1.*" | wc -l) >= $2)); }
 state() { ps -o state= -p "$1" || true; }
 gone() { local pid; for pid; do [[ $(state "$pid") != [A-Y] ]] || return; done; }
 stopped() { local pid; for pid; do [[ $(state "$pid") == T ]] || return; done; }
+running() { local pid; for pid; do [[ $(state "$pid") == [RSD] ]] || return; done; }
 parent() { ps -o ppid= -p "$1" | tr -d ' '; }
 peak_kib() { awk '/^VmHWM/ { print $2 }' "/proc/$1/status"; }
 json() { python3 -c "import json, sys; d = json.load(sys.stdin); print($1)"; }

@@ -11,6 +11,17 @@ fi
 exits 7 run "$program" abort 2>err; has 'rank 3 .* called MPI_Abort with code 7' err
 exits 1 run -n 2 "$program" leave 2>err; has 'rank 1 .* without calling MPI_Finalize' err
 
+# Printed lines outlive a crash.
+exits 137 gompiexec -host "$hosts" -n 2 "$program" print >out 2>err
+same "$(grep -E '^(before|after|rank)' out | sort | xargs)" "after MPI_Init after MPI_Init before MPI_Init before MPI_Init rank 0 rank 1"
+# A program that does not finalize fails the job in the middle of a script.
+exits 1 run -n 2 sh -c '"$0" leave; "$0"' "$program" 2>err; has 'rank 1 .* ran a program that exited without calling MPI_Finalize' err
+# It can still finalize in its grace, when its wrapper has gone.
+gompiexec -host "$hosts" -n 2 bash -c '"$0" checkpoint | tee log.$PMI_RANK; true' "$program" >out 2>err &
+await eval '(($(grep -c running out) == 2))'
+kill $!; exits 143 wait $!
+same "$(grep -c saved out) $(grep -c saved log.1)" "2 1"
+
 for feature in "${@:3}"; do
 	case $feature in
 	names | connect) same "$(run "$program" "$feature")" "found by 2" ;;

@@ -1,7 +1,6 @@
 package usage
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -12,8 +11,8 @@ import (
 // Meter measures the ranks of one host. It looks when asked, and otherwise just
 // often enough to remember the peaks of processes that come and go.
 type Meter struct {
-	root      string       // of sysfs
-	processes func() []int // all that belong to the job
+	root      string               // of sysfs
+	processes func() map[int][]int // of each task, by its PID
 
 	mu      sync.Mutex
 	tasks   []*Task
@@ -26,8 +25,6 @@ type Meter struct {
 // Task is a rank to measure.
 type Task struct {
 	Step, Rank, PID int
-	// Variables are those of its environment that tell it from other ranks.
-	Variables []string
 	// Describe is asked for the rank's CPUs and where it stands.
 	Describe func() (cpus, stage string)
 
@@ -51,7 +48,7 @@ const (
 )
 
 // NewMeter returns a Meter for the processes that a function lists.
-func NewMeter(root string, processes func() []int) *Meter {
+func NewMeter(root string, processes func() map[int][]int) *Meter {
 	return &Meter{root: root, processes: processes, started: map[int]int{}}
 }
 
@@ -124,48 +121,21 @@ func (m *Meter) look() {
 	if m.energy != nil {
 		m.energy.update()
 	}
-	processes, owners := map[int]process{}, map[int]*Task{}
+	trees := m.processes()
 	for _, t := range m.tasks {
-		if !t.ended {
-			owners[t.PID] = t
+		if t.ended {
+			continue
+		}
+		processes := map[int]process{}
+		for _, pid := range trees[t.PID] {
+			if p, ok := readProcess(pid); ok {
+				processes[pid] = p
+			}
+		}
+		if len(processes) > 0 {
+			t.update(slices.Sorted(maps.Keys(processes)), processes, m.root)
 		}
 	}
-	for _, pid := range m.processes() {
-		if p, ok := readProcess(pid); ok {
-			processes[pid] = p
-		}
-	}
-	trees := map[*Task][]int{}
-	for _, pid := range slices.Sorted(maps.Keys(processes)) {
-		if t := m.owner(pid, processes, owners); t != nil {
-			trees[t] = append(trees[t], pid)
-		}
-	}
-	for t, pids := range trees {
-		t.update(pids, processes, m.root)
-	}
-}
-
-// owner finds a process's rank: by descent, else by process group, else by the
-// variables that it inherited.
-func (m *Meter) owner(pid int, processes map[int]process, owners map[int]*Task) *Task {
-	for range len(processes) {
-		p := processes[pid]
-		if t := cmp.Or(owners[pid], owners[p.group]); t != nil {
-			return t
-		}
-		if _, ours := processes[p.parent]; !ours {
-			break
-		}
-		pid = p.parent
-	}
-	environment := readEnvironment(pid)
-	for _, t := range m.tasks {
-		if !t.ended && hasVariables(environment, t.Variables) {
-			return t
-		}
-	}
-	return nil
 }
 
 func (t *Task) update(pids []int, processes map[int]process, root string) {

@@ -1,21 +1,13 @@
 package usage
 
-import (
-	"os"
-	"slices"
-	"strconv"
-	"strings"
-
-	"github.com/prometheus/procfs"
-)
+import "github.com/prometheus/procfs"
 
 // process is one look at one process. Its counters include the children that
 // it has waited for.
 type process struct {
-	parent, group int
-	state         string
-	lastCPU       int
-	figures       Figures
+	state   string
+	lastCPU int
+	figures Figures
 }
 
 func readProcess(pid int) (process, bool) {
@@ -28,7 +20,7 @@ func readProcess(pid int) (process, bool) {
 	if err != nil {
 		return process{}, false
 	}
-	p := process{parent: stat.PPID, group: stat.PGRP, state: stat.State, lastCPU: int(stat.Processor), figures: Figures{
+	p := process{state: stat.State, lastCPU: int(stat.Processor), figures: Figures{
 		CPU:   float64(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) / ticksPerSecond,
 		Pages: float64(stat.MajFlt + stat.CMajFlt),
 	}}
@@ -41,14 +33,4 @@ func readProcess(pid int) (process, bool) {
 		p.figures[Read], p.figures[Written] = float64(io.RChar), float64(io.WChar)
 	}
 	return p, true
-}
-
-// hasVariables reports whether a process was started with all the variables.
-func hasVariables(environment, variables []string) bool {
-	return len(variables) > 0 && !slices.ContainsFunc(variables, func(v string) bool { return !slices.Contains(environment, v) })
-}
-
-func readEnvironment(pid int) []string {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
-	return strings.Split(string(text), "\x00")
 }

@@ -23,7 +23,7 @@ func TestEnergyAndFrequency(t *testing.T) {
 	for name, value := range map[string]string{"governor": "powersave", "min_freq": "800000", "max_freq": "3500000", "setspeed": "<unsupported>"} {
 		write("devices/system/cpu/cpu0/cpufreq/scaling_"+name, value)
 	}
-	m := NewMeter(root, func() []int { return nil })
+	m := NewMeter(root, func() map[int][]int { return nil })
 	m.energy = newEnergy(root)
 	task := &Task{}
 	m.Add(task)

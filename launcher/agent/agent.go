@@ -6,11 +6,11 @@ package agent
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"runtime"
 	"sync"
-	"syscall"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +18,7 @@ import (
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/streams"
+	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
 	"gompiexec/rankmap"
@@ -47,6 +48,7 @@ type agent struct {
 
 	job       *wire.Job
 	guard     *guard.Guard
+	tree      *tree.Tree // nil in a simulation
 	store     *pmi.Host
 	pmix      *sockets.Loopback // nil if the host has no loopback
 	collector *streams.Collector
@@ -58,24 +60,16 @@ type agent struct {
 
 	starting sync.WaitGroup // worlds whose ranks are being started
 	running  sync.WaitGroup // ranks whose end is not yet reported
-	killed   chan struct{}
-	kill     func()
+	killed   atomic.Bool
 
-	mu    sync.Mutex
-	ranks map[pmi.Proc]*rank // those that are alive
-	// ending is a signal that ranks get as soon as they start.
-	ending syscall.Signal
+	mu        sync.Mutex
+	all, live map[pmi.Proc]*rank
 }
 
 // Serve runs one job. It returns when the job is finished or the launcher is
 // lost, with every rank ended and nothing left behind.
 func Serve(link wire.Link, options Options) {
-	a := &agent{Options: options, link: link, ranks: map[pmi.Proc]*rank{}, killed: make(chan struct{})}
-	a.kill = sync.OnceFunc(func() {
-		close(a.killed)
-		a.exits.Hold()
-		a.signal(unix.SIGKILL)
-	})
+	a := &agent{Options: options, link: link, all: map[pmi.Proc]*rank{}, live: map[pmi.Proc]*rank{}}
 	a.exits = wire.NewExitBatch(a.send)
 	a.send(a.hello())
 
@@ -93,15 +87,14 @@ func Serve(link wire.Link, options Options) {
 				break
 			}
 			if m, ok := frame.Message.(*wire.Finish); ok {
-				if m.Kill {
-					a.kill()
-				}
+				a.urge(m.Urgency)
 				finish()
 			} else {
 				a.handle(frame)
 			}
 		}
-		if a.kill(); a.collector != nil {
+		a.urge(wire.KillAll)
+		if a.collector != nil {
 			a.collector.Abandon()
 		}
 		finish()
@@ -148,6 +141,8 @@ func (a *agent) handle(frame wire.Frame) {
 		}
 	case *wire.Bindings:
 		a.planned = m.ByLocalRank
+	case *wire.AskLastWords:
+		go a.sendLastWords(a.rank(m.Proc))
 	case *wire.AskIdle:
 		a.send(&wire.Idle{Ranks: a.idleRanks()})
 	case *wire.Query:
@@ -159,7 +154,8 @@ func (a *agent) handle(frame wire.Frame) {
 	case *wire.Input:
 		a.feeder.Put(m)
 	case *wire.Signal:
-		if a.signal(m.Signal); m.Signal == unix.SIGTSTP {
+		a.tree.Signal(m.Signal)
+		if m.Signal == unix.SIGTSTP {
 			a.send(&wire.Suspended{})
 		}
 	}
@@ -191,18 +187,21 @@ func (a *agent) survey(m *wire.Survey) {
 func (a *agent) begin(job *wire.Job, number int) (err error) {
 	config := pmi.Config{
 		Number: number, KeepGoing: job.KeepGoing, Leftover: func(string, bool) {}, Joined: func() {},
-		Send: func(m pmi.Message) { a.send(&wire.PMI{Message: m}) },
+		Send: a.sendPMI, Programs: a,
 	}
+	a.collector, a.feeder = streams.NewCollector(job.Output, a.send), streams.NewFeeder()
 	if a.StandIn == nil {
 		process.AdoptOrphans()
+		process.ReserveThreads()
 		if a.guard, err = guard.New(); err != nil {
 			return err
 		}
 		config.Dir, config.Leftover, config.Joined = a.guard.Dir, a.guard.Note, a.guard.NoteMPI
-		a.meter = usage.NewMeter("/", a.guard.Mark.Processes)
+		a.tree = tree.New(tree.Config{Mark: a.guard.Mark, Grace: job.Grace, Stalled: a.collector.Stalled, Report: func(m *wire.Remains) { a.send(m) }})
+		a.meter = usage.NewMeter("/", a.tree.Processes)
 		a.pmix, _ = sockets.ListenLoopback() // without it, PMI-1 and PMI-2 still work
 	}
-	a.store, a.collector, a.feeder = pmi.NewHost(config), streams.NewCollector(job.Output, a.send), streams.NewFeeder()
+	a.store = pmi.NewHost(config)
 	if a.pmix != nil {
 		go a.pmix.Serve(a.store.ServePMIx)
 	}
@@ -213,62 +212,12 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 // idleRanks returns the live ranks that are in no fence.
 func (a *agent) idleRanks() (idle []pmi.Proc) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
-	for proc, r := range a.ranks {
+	live := maps.Clone(a.live)
+	a.mu.Unlock()
+	for proc, r := range live {
 		if r.client.Stage() != pmi.InFence {
 			idle = append(idle, proc)
 		}
 	}
 	return idle
-}
-
-// signal reaches each rank's process group, so that it passes wrapper scripts.
-func (a *agent) signal(signal syscall.Signal) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	ends := signal == unix.SIGKILL || signal == unix.SIGTERM || signal == unix.SIGINT || signal == unix.SIGHUP
-	if ends && a.ending != unix.SIGKILL {
-		a.ending = signal
-	}
-	for _, r := range a.ranks {
-		if r.signal(signal); ends {
-			r.signal(unix.SIGCONT) // a stopped rank could not act on it
-		}
-	}
-}
-
-func (a *agent) finish() {
-	if a.guard == nil || a.job == nil {
-		return
-	}
-	a.starting.Wait()
-	a.collector.Linger(a.killed)
-	select {
-	case <-a.killed: // ranks that we reap ourselves spare the sweep a second look
-		a.awaitRanks(20 * time.Millisecond)
-	default:
-	}
-	a.guard.KillAll()
-	a.awaitRanks(time.Second)
-	if a.meter.Stop(); a.job.FinalUsage {
-		a.send(&wire.Usage{ID: wire.FinalQuery, Report: a.meter.Report(a.name, true)})
-	}
-	if a.pmix != nil {
-		a.pmix.Close()
-	}
-	a.guard.Dismiss(a.Warm)
-	a.feeder.Put(&wire.Input{})
-	a.collector.Finish()
-}
-
-func (a *agent) awaitRanks(limit time.Duration) {
-	ended := make(chan struct{})
-	go func() {
-		a.running.Wait()
-		close(ended)
-	}()
-	select {
-	case <-ended:
-	case <-time.After(limit):
-	}
 }

@@ -28,7 +28,8 @@ var (
 		"OMPI_PARENT_PORT", "OMPI_MCA_ess*", "OMPI_MCA_pmix", "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_hnp_uri",
 		"OMPI_MCA_orte_local_daemon_uri", "OMPI_MCA_orte_launch", "OMPI_MCA_orte_precondition_transports", "GOMPIEXEC_JOB_ID",
 	}
-	pmixSettings = []string{"PMIX_MCA_*", "PMIX_DEBUG", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX"}
+	// userSettings only look like those.
+	userSettings = []string{"PMIX_MCA_*", "PMIX_DEBUG", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX", openMPI4Buffering}
 	// hostBound makes sense only on the host where it was set.
 	hostBound = []string{
 		"HOSTNAME", "HOST", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "SSH_*", "XDG_RUNTIME_DIR", "XDG_SESSION_*",
@@ -105,7 +106,7 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 		delete(s.inherited, intelSegments)
 	}
 	maps.DeleteFunc(s.inherited, func(name, _ string) bool {
-		return matches(w.job.Unset, name) || matches(outerJob, name) && !matches(pmixSettings, name)
+		return matches(w.job.Unset, name) || matches(outerJob, name) && !matches(userSettings, name)
 	})
 
 	netName := w.Hosts[w.number]
@@ -116,7 +117,6 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 		}
 	}
 	s.defaults = []string{
-		"GFORTRAN_UNBUFFERED_PRECONNECTED=y",
 		"MPIR_CVAR_PMI_VERSION=1", // offered both PMI-1 and PMIx, MPICH 5 would give up
 		"MPIR_CVAR_CH3_INTERFACE_HOSTNAME=" + netName,
 		"PMI_HOSTNAME=" + netName,
@@ -136,9 +136,12 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 		"PMI_LOCAL_SIZE=" + localSize, "MPI_LOCALNRANKS=" + localSize, "PALS_LOCAL_SIZE=" + localSize,
 		"OMPI_COMM_WORLD_SIZE=" + size, "OMPI_COMM_WORLD_LOCAL_SIZE=" + localSize,
 		"OMPI_UNIVERSE_SIZE=" + strconv.Itoa(max(w.size, w.Universe)),
-		"PALS_APID=" + w.APID, "PALS_APINFO=" + apinfoPath, "PALS_SPOOL_DIR=" + w.guard.Dir,
+		"PALS_APID=" + w.APID, "PALS_SPOOL_DIR=" + w.guard.Dir,
 		"PALS_NODEID=" + strconv.Itoa(slices.Index(w.Layout.Hosts(), w.number)),
 		"PMI_CONTROL_PORT=" + w.ControlPorts, "PMI_SHARED_SECRET=" + strconv.FormatUint(w.Secret, 10),
+	}
+	if apinfoPath != "" {
+		s.fixed = append(s.fixed, "PALS_APINFO="+apinfoPath)
 	}
 	if w.Parent != nil {
 		s.fixed = append(s.fixed, "PMI_SPAWNED=1")
@@ -149,7 +152,7 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 	return s, nil
 }
 
-func (w *world) commandEnv(p *program, s sharedEnv) environment {
+func (w *world) commandEnv(p *program, s sharedEnv) (environment, error) {
 	env := make(environment, len(s.inherited)+len(s.defaults)+len(s.fixed))
 	env.set(s.defaults...)
 	for name, value := range s.inherited {
@@ -161,7 +164,7 @@ func (w *world) commandEnv(p *program, s sharedEnv) environment {
 	env.set(w.Env...)
 	env.set(p.Env...)
 	env.set(s.fixed...)
-	return env
+	return env, env.limitBuffering(w.job.Output.LineBuffered)
 }
 
 // rankEnv has both Hydra's and Open MPI's names, as wrapper scripts read either.

@@ -49,7 +49,10 @@ func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
 			w.warnings = append(w.warnings, warning)
 		}
 	}
-	env := w.commandEnv(p, shared)
+	env, err := w.commandEnv(p, shared)
+	if err != nil {
+		return nil, err
+	}
 	p.search = cmp.Or(env["PATH"], os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin") + ":."
 	if p.Path != "" {
 		p.search = p.Path + ":" + p.search
@@ -58,7 +61,6 @@ func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
 	if p.PerRank {
 		return p, nil
 	}
-	var err error
 	p.path, err = p.find(r, p.Args[0])
 	return p, err
 }

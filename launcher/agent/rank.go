@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
 	"gompiexec/rankmap"
@@ -18,26 +19,20 @@ import (
 	"gompiexec/usage"
 )
 
-// rank is one process of the job.
+// rank is one rank of the job.
 type rank struct {
 	rankmap.Rank
 	proc    pmi.Proc
 	offset  int // among the ranks of its command
 	binding rankmap.Binding
 	client  *pmi.Client
-	pid     int
-}
-
-// signal also reaches a rank that has left its process group.
-func (r *rank) signal(signal syscall.Signal) {
-	_ = unix.Kill(-r.pid, signal)
-	if group, err := unix.Getpgid(r.pid); err == nil && group != r.pid {
-		_ = unix.Kill(r.pid, signal)
-	}
+	tree    tree.Rank
+	started chan struct{} // closed once the tree has it
+	ended   chan struct{} // closed once its end has been reported
 }
 
 func (r *rank) describe() (cpus, stage string) {
-	allowed, _ := topology.Affinity(r.pid)
+	allowed, _ := topology.Affinity(r.tree.PID)
 	return allowed.String(), r.client.Stage().String()
 }
 
@@ -77,6 +72,9 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 		if stdin, stopFeeding, err = w.feeder.Open(); err != nil {
 			return r.execFailure(err)
 		}
+		if route.Rank != wire.AllRanks { // its children may read on, as they hold up no other rank
+			stopFeeding = func() {}
+		}
 		defer unix.Close(stdin)
 	}
 	outputs, err := w.collector.Open(r.proc, w.size)
@@ -93,11 +91,8 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 	defer unix.Close(theirs)
 	conn := r.client.Serve(socket)
 
-	task := &usage.Task{
-		Step: w.ID, Rank: r.proc.Rank, Describe: r.describe,
-		Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(r.proc.Rank)},
-	}
-	registered := make(chan struct{})
+	task := &usage.Task{Step: w.ID, Rank: r.proc.Rank, Describe: r.describe}
+	r.tree = tree.Rank{Proc: &r.proc, Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(r.proc.Rank)}}
 	spec := &process.Spec{
 		Path: path, Args: args, Dir: p.dir, Env: slices.Concat(p.env, w.rankEnv(r)),
 		Files: slices.Concat([]uintptr{uintptr(stdin), uintptr(outputs[0]), uintptr(outputs[1])}, passedFiles(), []uintptr{uintptr(theirs)}),
@@ -109,30 +104,31 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 				return
 			}
 			go func() {
-				<-registered
-				w.forget(r)
+				<-r.started
 				w.meter.End(task, account)
+				byUs := w.tree.Exited(&r.tree)
 				stopFeeding()
 				conn.Drain()
-				w.exits.Add(wire.Exit{Proc: r.proc, Status: status, Stage: r.client.Leave()})
-				w.running.Done()
+				w.exits.Add(wire.Exit{Proc: r.proc, Status: status, Stage: r.client.Leave(), ByUs: byUs})
+				w.forget(r)
 			}()
 		},
 	}
+	var pid int
 	err = bound(r.binding, func() (err error) {
-		if r.pid, err = start(spec); errors.Is(err, unix.ENOEXEC) && isShellScript(p.dir, path) {
+		if pid, err = start(spec); errors.Is(err, unix.ENOEXEC) && isShellScript(p.dir, path) {
 			spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", "--", path}, args[1:])
-			r.pid, err = start(spec)
+			pid, err = start(spec)
 		}
 		return err
 	})
 	if err != nil {
 		return r.execFailure(err)
 	}
-	task.PID = r.pid
+	task.PID, r.tree.PID = pid, pid
 	w.meter.Add(task)
+	w.tree.Add(&r.tree, [3]int{stdin, outputs[0], outputs[1]})
 	w.register(r)
-	close(registered)
 	return nil
 }
 
@@ -140,15 +136,16 @@ func (a *agent) register(r *rank) {
 	a.running.Add(1)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.ranks[r.proc] = r; a.ending != 0 {
-		r.signal(a.ending)
-	}
+	a.live[r.proc] = r
+	close(r.started)
 }
 
 func (a *agent) forget(r *rank) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	delete(a.ranks, r.proc)
+	delete(a.live, r.proc)
+	close(r.ended)
+	a.running.Done()
 }
 
 // stopped fails a rank that would otherwise wait for the terminal for ever.

@@ -39,7 +39,7 @@ func (a *agent) addWorld(m *wire.World) error {
 	bindings, err := w.bindings(len(places))
 	processes := make([]pmi.Process, len(places))
 	for i, place := range places {
-		w.ranks = append(w.ranks, &rank{Rank: place, proc: pmi.Proc{World: m.ID, Rank: place.Rank}})
+		w.ranks = append(w.ranks, &rank{Rank: place, proc: pmi.Proc{World: m.ID, Rank: place.Rank}, started: make(chan struct{}), ended: make(chan struct{})})
 		if bindings != nil {
 			w.ranks[i].binding = bindings[i]
 		}
@@ -47,7 +47,10 @@ func (a *agent) addWorld(m *wire.World) error {
 		processes[i] = pmi.Process{Args: command.Args, Dir: command.Dir, CPUs: w.ranks[i].binding.CPUs}
 	}
 	a.mu.Lock()
-	w.oversubscribed = len(a.ranks)+len(places) > runtime.NumCPU()
+	w.oversubscribed = len(a.live)+len(places) > runtime.NumCPU()
+	for _, r := range w.ranks {
+		a.all[r.proc] = r
+	}
 	a.mu.Unlock()
 	for i, client := range a.store.AddWorld(m.World, processes, w.oversubscribed) {
 		w.ranks[i].client = client
@@ -92,7 +95,7 @@ func (w *world) start() {
 		w.send(&wire.Started{World: w.ID, Warnings: w.warnings})
 	}
 	if w.ID == 0 {
-		go w.feeder.Run(w.send)
+		w.feeder.Start(w.send)
 	}
 }
 
@@ -111,8 +114,12 @@ func (w *world) prepare() error {
 	if w.ID > 0 {
 		path += "-" + strconv.Itoa(w.ID)
 	}
-	if err := w.writeApinfo(path); err != nil {
+	data, err := describe(w.World, w.job.Apinfo).Encode()
+	if err != nil {
 		return fmt.Errorf("cannot write apinfo: %w", err)
+	}
+	if err := os.WriteFile(path, data, 0o600); err != nil { // no place has room
+		w.warnings, path = append(w.warnings, fmt.Sprintf("cannot write apinfo, which only Cray's MPI needs: %v", errors.Unwrap(err))), ""
 	}
 	shared, err := w.sharedEnv(path)
 	if err != nil {
@@ -151,12 +158,14 @@ func (w *world) startRanks(start process.StartFunc) error {
 	}
 	defer unix.Close(null)
 	if w.Remote {
-		defer w.job.Limits.Apply()()
+		var restore func()
+		start, restore = w.job.Limits.Impose(start)
+		defer restore()
 	}
 	var next atomic.Int64
 	failures := make([]error, min(len(w.ranks), 2*runtime.NumCPU(), maxThreads))
 	work := func(worker int) {
-		for i := next.Add(1) - 1; int(i) < len(w.ranks) && !w.isKilled(); i = next.Add(1) - 1 {
+		for i := next.Add(1) - 1; int(i) < len(w.ranks) && !w.killed.Load(); i = next.Add(1) - 1 {
 			if failures[worker] = w.startRank(w.ranks[i], null, start); failures[worker] != nil {
 				next.Store(int64(len(w.ranks)))
 				return
@@ -170,23 +179,6 @@ func (w *world) startRanks(start process.StartFunc) error {
 	work(0)
 	workers.Wait()
 	return cmp.Or(failures...)
-}
-
-func (a *agent) isKilled() bool {
-	select {
-	case <-a.killed:
-		return true
-	default:
-		return false
-	}
-}
-
-func (w *world) writeApinfo(path string) error {
-	data, err := describe(w.World, w.job.Apinfo).Encode()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, data, 0o600)
 }
 
 // describe gives a world in apinfo's terms, where nodes are numbered as ranks reach them.

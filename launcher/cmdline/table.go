@@ -104,13 +104,15 @@ var launchOptions = [...]option{
 	{names: "--output-filename --output-directory", value: "DIR[:nocopy]", set: setOutputDirectory, help: "also write DIR/1/rank.N/stdout and stderr"},
 	{names: "--output", value: "LIST", set: setOutputAsOpenMPI, help: "tag, timestamp, merge, dir=DIR or file=NAME, as in Open MPI 5"},
 	{names: "--merge-stderr-to-stdout", set: func(p *parser, _ string) error { p.Output.Merged = true; return nil }, help: "send the ranks' stderr to stdout"},
+	{names: "--line-buffer", set: func(p *parser, _ string) error { p.Output.LineBuffered = true; return nil },
+		help: "have C's stdio write each line at once in any program, and show only whole lines"},
 	{names: "-output-from", value: "RANKS", set: setOutputFrom, help: "show the output of these ranks only, as in 0,2-5"},
 	{names: "--stdin -i --input", value: "all|none|RANK", set: setInput, help: "say which ranks get our stdin (default: 0)"},
 
 	{heading: "Ending", common: true, names: "--timeout", value: "SECONDS", env: "MPIEXEC_TIMEOUT I_MPI_JOB_TIMEOUT",
 		set: func(p *parser, t string) error { return setDuration(&p.Timeout, t) }, help: "end the job after this long, with status 124"},
 	{names: "--grace", value: "SECONDS", set: func(p *parser, t string) error { p.GraceIsGiven = true; return setDuration(&p.Grace, t) },
-		help: "how long ranks have after SIGTERM, SIGINT or SIGHUP (default: 30)"},
+		help: "how long ranks have after SIGTERM, SIGINT or SIGHUP, and working children after the ranks (default: 30)"},
 	{names: "--host-timeout", value: "SECONDS", set: setHostTimeout, help: "give up on a host that is silent this long (default: 60)"},
 	{names: "--keep-going -disable-auto-cleanup --enable-recovery --no-abort-on-failure",
 		set: func(p *parser, _ string) error { p.KeepGoing = true; return nil }, help: "let the other ranks run on when one fails"},
@@ -157,14 +159,14 @@ var launchOptions = [...]option{
 	{names: "--show-apinfo", value: "FILE", set: func(p *parser, path string) error { p.Mode, p.Path = ShowApinfo, path; return nil }, help: "decode an apinfo file"},
 	{names: "--json", set: func(p *parser, _ string) error { p.JSON = true; return nil }, help: "print a plan or a report as JSON"},
 	{names: "--dialect", value: "hydra|openmpi", env: "GOMPIEXEC_DIALECT", set: setDialect, help: "whose defaults to follow where they conflict"},
-	{common: true, names: "-v --verbose", set: func(p *parser, _ string) error { p.Verbose = true; return nil }, help: "say how each host is reached"},
+	{common: true, names: "-v --verbose", set: func(p *parser, _ string) error { p.Verbose = true; return nil }, help: "say how each host is reached, and what becomes of the ranks' children"},
 	{common: true, names: "--help -h", set: func(p *parser, _ string) error { return p.print(p.help(false)) }, help: "show the common options"},
 	{common: true, names: "--help-all", set: func(p *parser, _ string) error { return p.print(p.help(true)) }, help: "show all options"},
 	{common: true, names: "--version -V -info", set: func(p *parser, _ string) error { return p.print(versionText()) }, help: "show the version"},
 	{names: "--generate", value: "man|bash|zsh|fish|markdown", set: generate, help: "print the manual page, a shell's completions or the table of options"},
 
 	{heading: "Accepted, with nothing to do",
-		names: "--allow-run-as-root -q --quiet -disable-x --line-buffer --report-state-on-timeout -K --kill-on-bad-exit --abort-on-failure" +
+		names: "--allow-run-as-root -q --quiet -disable-x --report-state-on-timeout -K --kill-on-bad-exit --abort-on-failure" +
 			" --noprefix --no-transfer -enable-hostname-propagation -disable-hostname-propagation",
 		help: "we behave so anyway"},
 	{names: "--prefix -demux -localhost", value: "VALUE", help: "we need no such setting"},

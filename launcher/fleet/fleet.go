@@ -20,6 +20,7 @@ type Dialer interface {
 	Delegate(*wire.Target) bool
 	IsLocal(wire.Target) bool
 	Dial(context.Context, wire.Target) (wire.Link, error)
+	Suspend() (resume func())
 	RunsPrograms() bool
 	Wait()
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/transport"
 	"gompiexec/launcher/wire"
@@ -49,6 +50,7 @@ type warmAgent struct {
 // ServeKeeper is the whole life of the keeper, whose socket is descriptor 3.
 func ServeKeeper() error {
 	unix.CloseOnExec(3)
+	process.LiftLimits()
 	k := &keeper{listener: os.NewFile(3, "keeper"), agents: map[string]*warmAgent{}}
 	k.ctx, k.stop = context.WithCancel(context.Background())
 	time.AfterFunc(5*time.Second, k.expire) // in case nobody calls

@@ -66,11 +66,11 @@ func (r *Relay) route(frame wire.Frame) bool {
 			r.fences = nil
 		}
 	case *wire.Finish:
-		if m.Kill {
+		if m.Urgency >= wire.KillRunning {
 			r.exits.Hold()
 		}
 	case *wire.Input:
-		frame.Message = &wire.Input{Data: slices.Clone(m.Data)} // our own agent recycles the original
+		frame.Message = &wire.Input{Offered: m.Offered, Data: slices.Clone(m.Data)} // our own agent recycles the original
 	case *wire.Query:
 		r.gatherUsage(m.ID, len(frame.Hosts))
 	case *wire.World:
@@ -126,6 +126,8 @@ func (r *Relay) Send(frame wire.Frame) {
 		if r.mergeUsage(frame.Hosts, m) {
 			return
 		}
+	case *wire.LastWords: // it must not overtake the rank's exit
+		r.exits.Flush()
 	case *wire.Done, *wire.Lost:
 		r.exits.Flush()
 		for _, host := range frame.Hosts {

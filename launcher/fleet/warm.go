@@ -72,7 +72,7 @@ func startKeeper(listener *os.File) {
 			}
 		}
 		_, _ = process.Start(&process.Spec{
-			Path: "/proc/self/exe", Args: []string{os.Args[0], KeeperOption}, Env: os.Environ(), Dir: "/", Files: files,
+			Path: process.Self, Args: []string{os.Args[0], KeeperOption}, Env: os.Environ(), Dir: "/", Files: files,
 			Sys: syscall.SysProcAttr{Setsid: true}, Changed: func(syscall.WaitStatus, *syscall.Rusage) {},
 		})
 	})

@@ -12,9 +12,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,16 +24,12 @@ import (
 // SweepOption makes this program call Sweep, with the mark that follows.
 const SweepOption = "--internal-sweep"
 
-// patience is how long we wait for the kernel to end a killed process.
-const patience = 10 * time.Second
-
 // Guard guards one job.
 type Guard struct {
 	Mark process.Mark // for the job's processes
 	Dir  string       // private, and removed with the job
 
 	shell *shell
-	began process.Moment
 
 	mu sync.Mutex // for the files that list leftovers
 }
@@ -44,21 +40,33 @@ func jobDirs(mark process.Mark) []string {
 	var dirs []string
 	for _, parent := range []string{SharedMemory, "/tmp", "/var/tmp", os.Getenv("TMPDIR")} {
 		if filepath.IsAbs(parent) {
-			dirs = append(dirs, filepath.Join(parent, "gompiexec-"+strconv.FormatUint(uint64(mark), 36)))
+			dirs = append(dirs, filepath.Join(parent, mark.DirName()))
 		}
 	}
 	return dirs
 }
 
+// roomyFirst puts the first place that has room for a job's files in front. A full
+// file system in memory still takes a directory.
+func roomyFirst(dirs []string) []string {
+	const needed = 4 << 20
+	i := slices.IndexFunc(dirs, func(dir string) bool {
+		var fs unix.Statfs_t // it counts nothing that has no limit
+		return unix.Statfs(filepath.Dir(dir), &fs) == nil &&
+			(fs.Blocks == 0 || fs.Bavail*uint64(fs.Bsize) >= needed) && (fs.Files == 0 || fs.Ffree >= 16)
+	})
+	return slices.Concat(dirs[max(i, 0):], dirs[:max(i, 0)])
+}
+
 // New returns a Guard that is on duty, with its directory.
 func New() (*Guard, error) {
-	g := &Guard{Mark: process.NewMark(), shell: takeShell(), began: process.Now()}
+	g := &Guard{Mark: process.NewMark(), shell: takeShell()}
 	if err := g.shell.watch(g.Mark); err != nil {
 		return nil, fmt.Errorf("cannot start /bin/sh, which cleans up after a killed job: %w", err)
 	}
 	// Making a directory follows no link, and fails if the name is taken.
 	var failures []error
-	for _, g.Dir = range jobDirs(g.Mark) {
+	for _, g.Dir = range roomyFirst(jobDirs(g.Mark)) {
 		err := os.Mkdir(g.Dir, 0o700)
 		if err == nil {
 			return g, unix.Chmod(g.Dir, 0o700) // whatever the umask
@@ -67,13 +75,6 @@ func New() (*Guard, error) {
 	}
 	g.shell.end()
 	return nil, fmt.Errorf("cannot make a directory for the job: %w", errors.Join(failures...))
-}
-
-// KillAll kills whatever the ranks have left running.
-func (g *Guard) KillAll() {
-	if !g.Mark.SurelyGone(g.began) {
-		g.Mark.Sweep(patience)
-	}
 }
 
 // Dismiss removes the job's files, and ends the guard. In a process that will
@@ -85,13 +86,14 @@ func (g *Guard) Dismiss(moreJobs bool) {
 	}
 }
 
-// Sweep removes all that the job with a mark has left on this host.
-func Sweep(markText string) error {
+// Sweep removes the files that the job with a mark has left on this host, once kill
+// has ended its processes.
+func Sweep(markText string, kill func(process.Mark)) error {
 	mark, err := strconv.ParseUint(markText, 10, 64)
 	if err != nil || !process.Mark(mark).Valid() {
 		return fmt.Errorf("%q is not the mark of a job", markText)
 	}
-	process.Mark(mark).Sweep(patience)
+	kill(process.Mark(mark))
 	for _, dir := range jobDirs(process.Mark(mark)) {
 		removeFiles(dir)
 	}

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	_ "embed"
 	"fmt"
 	"os"
 	"syscall"
@@ -10,10 +11,13 @@ import (
 	"gompiexec/launcher/process"
 )
 
-// The last line from the pipe is the mark. The program is held open as
-// descriptor 3, so it may be replaced meanwhile.
-const guardScript = `trap "" HUP INT TERM TTOU; while read line; do mark=$line; done; ` +
-	`[ "$mark" ] && exec /proc/self/fd/3 ` + SweepOption + ` "$mark"`
+// The last line from the pipe is the mark.
+const guardScript = `trap "" HUP INT TERM TTOU; while read line; do mark=$line; done; [ "$mark" ] && eval "$SWEEP"`
+
+// sweepScript travels in a variable, to keep it out of ps.
+//
+//go:embed sweep.sh
+var sweepScript string
 
 // shell is the process that guards one job at a time.
 type shell struct {
@@ -75,7 +79,7 @@ func startShell() *shell {
 }
 
 func (s *shell) start() error {
-	self, err := unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
+	self, err := unix.Open(process.Self, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
@@ -87,8 +91,8 @@ func (s *shell) start() error {
 	defer unix.Close(ends[0])
 	s.pipe = ends[1]
 	s.pid, err = process.Start(&process.Spec{
-		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard"},
-		Env: []string{"TMPDIR=" + os.Getenv("TMPDIR")}, Dir: "/",
+		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard", SweepOption},
+		Env: []string{"TMPDIR=" + os.Getenv("TMPDIR"), "SWEEP=" + sweepScript}, Dir: "/",
 		Files: []uintptr{uintptr(ends[0]), 1, 2, uintptr(self)},
 		Sys:   syscall.SysProcAttr{Setpgid: true},
 		Changed: func(status syscall.WaitStatus, _ *syscall.Rusage) {

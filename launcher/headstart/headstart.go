@@ -10,9 +10,13 @@ import (
 	"syscall"
 
 	"gompiexec/launcher/guard"
+	"gompiexec/launcher/process"
 )
 
 func init() {
+	if len(os.Args) > 1 && os.Args[1] == process.LowerOption {
+		process.ExecLowered(os.Args[2:]) // on the way to a rank, which needs none of the libraries
+	}
 	if len(os.Args) < 2 || strings.HasPrefix(os.Args[1], "--internal") && os.Args[1] != "--internal-agent" {
 		return
 	}

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -31,19 +32,69 @@ func OwnLimits() Limits {
 	return l
 }
 
-// Apply makes the limits this process's, as far as its hard limits allow, until
-// restore is called. It is for use inside Mark.Apply.
-func (l Limits) Apply() (restore func()) {
-	before := Limits{Soft: map[int]uint64{}, Umask: unix.Umask(l.Umask)}
+// Impose returns a StartFunc whose processes get the limits, as far as our hard
+// limits allow. It is for use inside Mark.Apply, until restore is called.
+//
+// Go cannot set a limit between fork and exec. So we take on those that are higher
+// than ours for that time. A lower one could kill us, and every job that we serve;
+// a short-lived copy of this program sets those.
+func (l Limits) Impose(start StartFunc) (limited StartFunc, restore func()) {
+	umask := unix.Umask(l.Umask)
+	before, lower := map[int]unix.Rlimit{}, map[int]uint64{}
 	for resource, soft := range l.Soft {
-		var limit unix.Rlimit
-		if unix.Getrlimit(resource, &limit) == nil && limit.Cur != soft {
-			before.Soft[resource], limit.Cur = limit.Cur, min(soft, limit.Max)
-			_ = unix.Setrlimit(resource, &limit)
+		var own unix.Rlimit
+		switch err := unix.Getrlimit(resource, &own); {
+		case err == nil && soft < own.Cur:
+			lower[resource] = soft
+		case err == nil && soft > own.Cur:
+			before[resource] = own
+			_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: min(soft, own.Max), Max: own.Max})
 		}
 	}
-	return func() { before.Apply() }
+	if limited = start; len(lower) > 0 {
+		limited = func(spec *Spec) (int, error) { return startLowered(start, spec, lower) }
+	}
+	return limited, func() {
+		unix.Umask(umask)
+		for resource, own := range before {
+			_ = unix.Setrlimit(resource, &own)
+		}
+	}
 }
+
+// LiftLimits raises our soft limits to the hard ones. It is for a process that one
+// job has started, and that goes on to serve others.
+func LiftLimits() {
+	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_FSIZE, unix.RLIMIT_NPROC} {
+		var limit unix.Rlimit
+		if unix.Getrlimit(resource, &limit) == nil {
+			_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: limit.Max, Max: limit.Max})
+		}
+	}
+}
+
+// ReserveThreads starts now the threads that we may need later, if the limit on processes
+// is low enough for ranks to reach. Go dies when it cannot start one, and keeps idle ones.
+var ReserveThreads = sync.OnceFunc(func() {
+	const lowLimit, maxRunning, maxBlocked = 8192, 4, 4
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil || limit.Cur > lowLimit {
+		return
+	}
+	running := min(runtime.GOMAXPROCS(0), maxRunning)
+	runtime.GOMAXPROCS(running)
+	var locked, unlocked sync.WaitGroup
+	locked.Add(running + maxBlocked)
+	for range running + maxBlocked {
+		unlocked.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	unlocked.Wait()
+})
 
 // OpenFileLimit returns the soft limit on open files that we were started with.
 // Go raises its own at start-up, and shows the original only to children.

@@ -26,6 +26,9 @@ type Spec struct {
 	Changed func(syscall.WaitStatus, *syscall.Rusage)
 }
 
+// Self is this program, even if its file has been replaced.
+const Self = "/proc/self/exe"
+
 // Closed stands in Spec.Files for a descriptor that the child does not get.
 const Closed = ^uintptr(0)
 

@@ -32,7 +32,7 @@ func UserNames() func(uid int) string {
 	})
 	return func(uid int) string {
 		if readFile(); names[uid] == "" {
-			learn(output("getent", "passwd", strconv.Itoa(uid)))
+			learn(Output("getent", "passwd", strconv.Itoa(uid)))
 		}
 		if names[uid] == "" {
 			names[uid] = strconv.Itoa(uid)
@@ -41,8 +41,8 @@ func UserNames() func(uid int) string {
 	}
 }
 
-// output runs a command, and returns what it printed, if anything.
-func output(args ...string) []byte {
+// Output runs a command, and returns what it printed, if anything.
+func Output(args ...string) []byte {
 	path, err := exec.LookPath(args[0])
 	if err != nil {
 		return nil

@@ -29,17 +29,16 @@ type Collector struct {
 
 	running   sync.WaitGroup
 	finished  atomic.Bool
-	bytes     atomic.Int64 // read so far
+	refilled  atomic.Bool  // a window has been, since Stalled
 	busyReads atomic.Int64 // that found a pipe of the usual size full
 	mu        sync.Mutex
 	pumps     map[*pump]bool
-	idle      chan struct{} // signalled when the last pump ends
 }
 
 // NewCollector returns a Collector that sends Output messages.
 func NewCollector(settings wire.OutputSettings, send func(wire.Message)) *Collector {
 	return &Collector{
-		settings: settings, send: send, pumps: map[*pump]bool{}, idle: make(chan struct{}, 1),
+		settings: settings, send: send, pumps: map[*pump]bool{},
 		windows: [2]*window{newWindow(settings.Window), newWindow(settings.Window)},
 	}
 }
@@ -78,9 +77,7 @@ func (c *Collector) open(proc pmi.Proc, stream wire.Stream, worldSize int) (thei
 		p.file.Close()
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if delete(c.pumps, p); len(c.pumps) == 0 {
-			notify(c.idle)
-		}
+		delete(c.pumps, p)
 	})
 	return theirs, nil
 }
@@ -110,7 +107,10 @@ func openTerminal(rows, columns uint16) (ours *os.File, theirs int) {
 }
 
 // Taken opens the window again.
-func (c *Collector) Taken(m *wire.OutputTaken) { c.windows[m.Stream].add(m.Cost) }
+func (c *Collector) Taken(m *wire.OutputTaken) {
+	c.refilled.Store(true)
+	c.windows[m.Stream].add(m.Cost)
+}
 
 // Abandon lets all output flow, when nobody is left to take it.
 func (c *Collector) Abandon() {
@@ -119,27 +119,33 @@ func (c *Collector) Abandon() {
 	}
 }
 
-// Linger waits briefly, after the ranks have ended, for what their children
-// still write: a wrapper's tee, say. Time that a slow reader costs does not
-// count, up to a limit in bytes that stops a child that writes for ever.
-func (c *Collector) Linger(cancel <-chan struct{}) {
-	const step, steps, maxBytes = 25 * time.Millisecond, 20, 16 << 20
-	start := c.bytes.Load()
-	for waited := 0; waited < steps && c.bytes.Load()-start < maxBytes; {
+// Stalled reports whether output has been waiting for a reader since the last call.
+func (c *Collector) Stalled() bool {
+	return !c.refilled.Swap(false) && (c.windows[wire.Stdout].full() || c.windows[wire.Stderr].full())
+}
+
+// AwaitErrors waits until a rank's stderr has been sent to its end. A child may keep that
+// open, so there is a limit, to which time that a slow reader costs does not count.
+func (c *Collector) AwaitErrors(proc pmi.Proc, limit time.Duration) {
+	const step = 5 * time.Millisecond
+	stream := wire.Stderr
+	if c.settings.Merged {
+		stream = wire.Stdout
+	}
+	isOpen := func() bool {
 		c.mu.Lock()
-		open := len(c.pumps)
-		c.mu.Unlock()
-		if open == 0 {
-			return
-		}
-		select {
-		case <-cancel:
-			return
-		case <-c.idle:
-		case <-time.After(step):
-			if !c.windows[0].full() && !c.windows[1].full() {
-				waited++
+		defer c.mu.Unlock()
+		for p := range c.pumps {
+			if p.proc == proc && p.stream == stream {
+				return true
 			}
+		}
+		return false
+	}
+	for limit > 0 && isOpen() {
+		time.Sleep(step)
+		if !c.windows[stream].full() {
+			limit -= step
 		}
 	}
 }

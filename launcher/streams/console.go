@@ -17,11 +17,12 @@ import (
 
 // Options is what the user asked of the output.
 type Options struct {
-	Label  Pattern
-	Files  [2]Pattern // by stream; empty for our own
-	Echo   bool       // write to our own stream as well as to the file
-	Merged bool       // stderr goes with stdout
-	From   []int      // the only ranks to show, in order, if not nil
+	Label        Pattern
+	Files        [2]Pattern // by stream; empty for our own
+	Echo         bool       // write to our own stream as well as to the file
+	Merged       bool       // stderr goes with stdout
+	LineBuffered bool
+	From         []int // the only ranks to show, in order, if not nil
 }
 
 // Events is how a Console reports. The functions must not block.
@@ -42,10 +43,9 @@ type Console struct {
 	routes    map[pmi.Proc][2]*sink // to files
 	abandoned bool
 
-	writers  atomic.Int32
-	idle     chan struct{}
-	closing  chan struct{}
-	progress atomic.Int64
+	writers atomic.Int32
+	idle    chan struct{}
+	closing chan struct{}
 
 	mu   sync.Mutex
 	owed map[account]int // written, but not yet given back
@@ -76,7 +76,7 @@ func NewConsole(options Options, events Events) *Console {
 	// Where the two streams end up alike, one pipe also keeps a rank's order.
 	alike := options.Files[0] == options.Files[1] && !strings.Contains(string(options.Label+options.Files[0]), "%s") &&
 		(c.own[0] == c.own[1] || options.Files[0] != "" && !options.Echo)
-	c.settings.Merged, c.settings.From = options.Merged || alike, options.From
+	c.settings.Merged, c.settings.From, c.settings.LineBuffered = options.Merged || alike, options.From, options.LineBuffered
 	return c
 }
 
@@ -90,9 +90,13 @@ func (c *Console) sinkFor(name string, file destination) *sink {
 		return c.files[id]
 	}
 	const maxOpen = 256
-	file.keepOpen = len(c.files) < maxOpen || stat.Mode&unix.S_IFMT != unix.S_IFREG
+	probe := file.fd
+	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
+		probe = -1
+	}
+	file.keepOpen = len(c.files) < maxOpen || probe >= 0
 	_ = file.release()
-	c.files[id] = &sink{console: c, name: name, file: file, more: make(chan struct{}, 1)}
+	c.files[id] = &sink{console: c, name: name, file: file, probe: probe, more: make(chan struct{}, 1)}
 	return c.files[id]
 }
 
@@ -194,9 +198,6 @@ func printable(r rune) rune {
 	}
 	return r
 }
-
-// Progress grows while readers take output.
-func (c *Console) Progress() int64 { return c.progress.Load() }
 
 // Busy reports whether anything is still to be written. If so, Idle will signal.
 func (c *Console) Busy() bool { return c.writers.Load() > 0 }

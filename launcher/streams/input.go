@@ -2,9 +2,7 @@ package streams
 
 import (
 	"errors"
-	"os"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +21,9 @@ func InputIsTerminal() bool {
 	return err == nil
 }
 
-// Forwarder sends our stdin to hosts, as fast as the slowest takes it.
+// Forwarder sends our stdin to hosts, as fast as the slowest takes it. It only offers
+// the first bytes, and reads on once a rank has read those. So a job that reads no
+// input takes none, as a "while read" loop around it needs.
 type Forwarder struct {
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -31,6 +31,8 @@ type Forwarder struct {
 	taken    map[int]int // by host, for those that want more
 	atOldest int         // how many hosts have taken only oldest
 	oldest   int
+	offered  int // bytes that are sent, and still in stdin
+	consumed int // bytes of the offer that are not
 }
 
 // Forward starts to read stdin. Nothing waits for it: a read may never return.
@@ -45,10 +47,15 @@ func Forward(hosts []int, send func(*wire.Input), failed func(error)) *Forwarder
 			// In the background a read then fails, instead of stopping the job.
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
-			var ttin, mask unix.Sigset_t
-			ttin.Val[0] = 1 << (unix.SIGTTIN - 1)
-			_ = unix.PthreadSigmask(unix.SIG_BLOCK, &ttin, &mask)
+			var mask unix.Sigset_t
+			_ = unix.PthreadSigmask(unix.SIG_BLOCK, process.SignalSet(unix.SIGTTIN), &mask)
 			defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil) }()
+		}
+		if offer := peekInput(); len(offer) > 0 {
+			f.mu.Lock()
+			f.sent, f.offered = len(offer), len(offer)
+			f.mu.Unlock()
+			send(&wire.Input{Offered: true, Data: offer})
 		}
 		// What lies a window back has been taken by every host, and can be overwritten.
 		// Most jobs have no input, and never need the whole ring.
@@ -79,12 +86,12 @@ func readInput(buffer []byte) (int, error) {
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case errors.Is(err, unix.EAGAIN):
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, -1)
+			awaitInput()
 		case errors.Is(err, unix.EIO) && InputIsTerminal():
 			time.Sleep(100 * time.Millisecond) // no event tells when we are in the foreground again
 		case errors.Is(err, unix.EBADF), errors.Is(err, unix.EISDIR): // nohup's stdin is open for writing
 			return 0, nil
-		case errors.Is(err, unix.EIO) && isCharacterDevice(unix.Stdin): // a terminal that hung up
+		case errors.Is(err, unix.EIO) && inputKind() == unix.S_IFCHR: // a terminal that hung up
 			return 0, nil
 		default:
 			return n, err
@@ -92,16 +99,11 @@ func readInput(buffer []byte) (int, error) {
 	}
 }
 
-func isCharacterDevice(fd int) bool {
-	var stat unix.Stat_t
-	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR
-}
-
 // awaitRoom books n more bytes as sent, and reports whether any host wants more.
 func (f *Forwarder) awaitRoom(n int) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for f.sent += n; len(f.taken) > 0 && f.sent-f.oldest >= inputWindow; {
+	for f.sent += n; len(f.taken) > 0 && (f.offered > 0 || f.sent-f.oldest >= inputWindow); {
 		f.changed.Wait()
 	}
 	return len(f.taken) > 0
@@ -114,6 +116,11 @@ func (f *Forwarder) Taken(host int, m *wire.InputTaken) {
 	before, wanted := f.taken[host]
 	if !wanted {
 		return
+	}
+	if n := min(f.offered, before+m.Bytes-f.consumed); n > 0 {
+		skipInput(n)
+		f.offered, f.consumed = f.offered-n, f.consumed+n
+		f.changed.Signal()
 	}
 	if f.taken[host] += m.Bytes; m.Closed {
 		delete(f.taken, host)
@@ -132,68 +139,4 @@ func (f *Forwarder) Taken(host int, m *wire.InputTaken) {
 		}
 	}
 	f.changed.Signal()
-}
-
-// Feeder writes input to the ranks of one host that read it.
-type Feeder struct {
-	queue *wire.Queue[[]byte]
-	mu    sync.Mutex
-	pipes []*os.File
-}
-
-// NewFeeder returns a Feeder that keeps input until it runs.
-func NewFeeder() *Feeder { return &Feeder{queue: wire.NewQueue[[]byte]()} }
-
-// Open returns a descriptor for one more rank's stdin, which the caller closes,
-// and a function to call when the rank has ended.
-func (f *Feeder) Open() (fd int, ended func(), err error) {
-	ours, theirs, err := process.Pipe(true)
-	if err != nil {
-		return -1, nil, err
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.pipes = append(f.pipes, ours)
-	return theirs, func() { ours.Close() }, nil
-}
-
-// Put takes the next input.
-func (f *Feeder) Put(m *wire.Input) {
-	if len(m.Data) == 0 {
-		f.queue.Close()
-	} else {
-		f.queue.Put(m.Data)
-	}
-}
-
-// Run feeds the ranks that were opened, until the input ends or none reads it.
-func (f *Feeder) Run(send func(wire.Message)) {
-	for wide := false; len(f.pipes) > 0; {
-		data, _, err := f.queue.Take()
-		if len(data) >= wire.Chunk && !wide && len(f.pipes) <= widePipes {
-			wide = true
-			f.widen()
-		}
-		f.pipes = slices.DeleteFunc(f.pipes, func(pipe *os.File) bool {
-			failure := err
-			if failure == nil {
-				_, failure = pipe.Write(data)
-			}
-			if failure != nil {
-				pipe.Close()
-			}
-			return failure != nil
-		})
-		send(&wire.InputTaken{Bytes: len(data), Closed: len(f.pipes) == 0})
-		wire.Recycle(data)
-	}
-	f.queue.Close()
-}
-
-func (f *Feeder) widen() {
-	for _, pipe := range f.pipes {
-		if raw, err := pipe.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { widen(int(fd)) })
-		}
-	}
 }

@@ -52,7 +52,7 @@ type pump struct {
 func newPump(c *Collector, proc pmi.Proc, stream wire.Stream, worldSize int) *pump {
 	p := &pump{Collector: c, proc: proc, stream: stream, delay: promptDelay, chunk: wire.Chunk}
 	p.maxLine = min(max(lineBudget/worldSize, 64<<10), 1<<20)
-	if worldSize == 1 && proc.World == 0 {
+	if worldSize == 1 && proc.World == 0 && !c.settings.LineBuffered {
 		p.delay = 0
 	} else if c.settings.Terminal[stream] {
 		p.delay = terminalPromptDelay
@@ -126,7 +126,6 @@ func (p *pump) readChunk(fd int) (int, error) {
 }
 
 func (p *pump) sendLines(fresh int) {
-	p.bytes.Add(int64(fresh))
 	// Only the forward search is fast on data without lines.
 	if p.delay > 0 && bytes.IndexByte(p.pending[len(p.pending)-fresh:], '\n') >= 0 {
 		p.emit(bytes.LastIndexByte(p.pending, '\n')+1, false)
@@ -137,7 +136,7 @@ func (p *pump) sendLines(fresh int) {
 		p.emit(len(p.pending), p.pending[len(p.pending)-1] != '\n')
 	case len(p.pending) > p.maxLine:
 		p.emit(len(p.pending), false)
-	case fresh%stdioBlock == 0:
+	case fresh%stdioBlock == 0 || p.settings.LineBuffered:
 		p.due = time.Time{}
 	case p.due.IsZero():
 		p.due = time.Now().Add(p.delay)

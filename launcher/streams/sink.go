@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,9 @@ const (
 	terminalHoldTime = time.Second
 )
 
+// maxHeld bounds what waits so. It is off its host's window, so that its ranks do not wait too.
+const maxHeld = 64 << 20
+
 const writeSize = 64 << 10
 
 // item is something to write: a rank's output, or a notice of ours.
@@ -27,7 +31,7 @@ type item struct {
 	notice  bool
 	label   []byte // for each line
 	arrived time.Time
-	done    func()
+	done    func() // gives back its buffer and its part of the window; nil once it has been held
 }
 
 type source struct {
@@ -45,6 +49,9 @@ type sink struct {
 	name     string
 	file     destination
 	terminal bool
+	probe    int // its descriptor, unless it is a regular file
+	writes   atomic.Int64
+	reading  reading
 
 	mu      sync.Mutex
 	queue   []item
@@ -52,12 +59,14 @@ type sink struct {
 	more    chan struct{}
 
 	// The writing goroutine's own.
-	last    source
-	midLine bool
-	holding bool // the last line is open, and others wait for its end
-	held    []item
-	buffer  []byte
-	failed  bool
+	last     source
+	midLine  bool
+	holding  bool // the last line is open, and others wait for its end
+	held     []item
+	heldCost int             // of the items that were held and are not yet written
+	overdue  map[source]bool // those whose open line has had its time
+	buffer   []byte
+	failed   bool
 }
 
 func (s *sink) put(i item) {
@@ -110,10 +119,18 @@ func (s *sink) awaitEndOfLine() {
 	select {
 	case <-s.more:
 	case <-time.After(time.Until(s.held[0].arrived.Add(limit))):
-		s.holding = false
+		s.stopHolding()
 	case <-s.console.closing: // the line's rank is gone
 		s.holding = false
 	}
+}
+
+// stopHolding lets no further piece of the open line hold others up.
+func (s *sink) stopHolding() {
+	if s.overdue == nil {
+		s.overdue = map[source]bool{}
+	}
+	s.holding, s.overdue[s.last] = false, true
 }
 
 func (s *sink) writeAll(batch []item) {
@@ -122,15 +139,48 @@ func (s *sink) writeAll(batch []item) {
 			batch, s.held = slices.Concat(s.held, batch), nil
 		}
 		i := batch[0]
+		if s.holding && (i.notice || i.source() != s.last && i.done != nil && s.heldCost+i.Cost() > maxHeld) {
+			s.stopHolding() // a notice of ours must not overtake what is held
+			continue
+		}
 		batch[0], batch = item{}, batch[1:]
-		if s.holding && i.source() != s.last && !i.notice {
-			s.held = append(s.held, i)
+		if s.holding && i.source() != s.last {
+			s.hold(i)
 			continue
 		}
 		s.format(i) // it copies or writes the data
-		i.done()
+		if i.done != nil {
+			i.done()
+		} else {
+			s.heldCost -= i.Cost()
+		}
 	}
 	s.flush()
+}
+
+// hold keeps a copy of the item, since its buffer may be much larger.
+func (s *sink) hold(i item) {
+	if i.done != nil {
+		copied := *i.Output
+		copied.Data = bytes.Clone(i.Data)
+		i.done()
+		i.Output, i.done, s.heldCost = &copied, nil, s.heldCost+copied.Cost()
+	}
+	s.held = append(s.held, i)
+}
+
+// holdsOthers reports whether other lines should wait for the end of the item's last.
+func (s *sink) holdsOthers(i item) bool {
+	if !i.Open {
+		delete(s.overdue, i.source())
+		return false
+	}
+	lineStart := bytes.LastIndexByte(i.Data, '\n') + 1
+	if lineStart > 0 {
+		delete(s.overdue, i.source())
+	}
+	// A line that is drawn again and again, as a progress bar is, has no end in sight.
+	return !s.overdue[i.source()] && bytes.IndexByte(i.Data[lineStart:], '\r') < 0
 }
 
 func (s *sink) format(i item) {
@@ -138,7 +188,8 @@ func (s *sink) format(i item) {
 	if s.midLine && i.source() != s.last && len(i.Data) > 0 && (i.label != nil || i.notice || s.terminal) {
 		s.buffer, s.midLine = append(s.buffer, '\n'), false
 	}
-	if s.holding = i.Open; len(i.Data) == 0 {
+	s.holding = s.holdsOthers(i)
+	if len(i.Data) == 0 {
 		return
 	}
 	switch {
@@ -174,7 +225,7 @@ func (s *sink) write(data []byte) {
 			var n int
 			n, err = unix.Write(fd, data[:min(len(data), wire.LineStart+wire.WideChunk)])
 			data = data[max(n, 0):]
-			s.console.progress.Add(1)
+			s.writes.Add(1)
 		}
 		if errors.Is(err, unix.EAGAIN) { // someone who shares the file made it non-blocking
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1)

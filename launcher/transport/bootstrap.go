@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"gompiexec/launcher/process"
 )
 
 // shell runs a script for /bin/sh on a host.
@@ -122,7 +124,7 @@ func install(ctx context.Context, run shell, hosts int) error {
 }
 
 func installIn(ctx context.Context, run shell, hosts int, dir string) error {
-	binary, err := os.Open(ownBinary)
+	binary, err := os.Open(process.Self)
 	if err != nil {
 		return err
 	}

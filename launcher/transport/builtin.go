@@ -108,10 +108,12 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 	}
 	defer d.limit(cancel, "the SSH server did not answer within %v")()
 	raw, _ := conn.SyscallConn()
-	client, channels, requests, err := ssh.NewClientConn(&quickConn{TCPConn: conn, raw: raw}, check.name, settings)
+	out := &divertible{socket: conn}
+	client, channels, requests, err := ssh.NewClientConn(&quickConn{TCPConn: conn, raw: raw, out: out}, check.name, settings)
 	switch {
 	case err == nil:
 		d.serve(ctx, cancel, client, channels, requests)
+		d.clients.add(ctx, client, out)
 		return client, nil
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
@@ -159,11 +161,14 @@ func (d *Dialer) connect(ctx context.Context, address netip.AddrPort, timeout ti
 type quickConn struct {
 	*net.TCPConn
 	raw    syscall.RawConn
+	out    *divertible
 	buffer []byte
 	ahead  []byte
 }
 
 const readAhead = 128 << 10
+
+func (c *quickConn) Write(data []byte) (int, error) { return c.out.Write(data) }
 
 func (c *quickConn) Read(data []byte) (n int, err error) {
 	if len(c.ahead) == 0 && c.buffer == nil {

@@ -19,6 +19,7 @@ import (
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/transport/sshconfig"
+	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
 )
@@ -74,13 +75,7 @@ func (d *Dialer) start(ctx context.Context, c command) (*session, error) {
 	d.children.Go(func() {
 		<-ctx.Done()
 		ours[0].Close()
-		select {
-		case <-ended:
-		case <-time.After(c.linger):
-			_ = unix.Kill(-pid, unix.SIGKILL) // a proxy command too
-			_ = unix.Kill(pid, unix.SIGKILL)
-			<-ended
-		}
+		stop(pid, ended, c.linger)
 		ours[1].Close()
 		ours[2].Close()
 	})
@@ -90,6 +85,27 @@ func (d *Dialer) start(ctx context.Context, c command) (*session, error) {
 		return c.failed(status, s.stderr)
 	}
 	return s, nil
+}
+
+// stop ends a program whose stdin has been closed, unless it ends by itself in time.
+func stop(pid int, ended <-chan struct{}, linger time.Duration) {
+	endsWithin := func(limit time.Duration) bool {
+		select {
+		case <-ended:
+			return true
+		case <-time.After(limit):
+			return false
+		}
+	}
+	switch {
+	case endsWithin(linger):
+	case tree.Listens(pid): // an ssh master, which ends once nobody else uses it
+		endsWithin(200 * time.Millisecond)
+	default:
+		_ = unix.Kill(pid, unix.SIGKILL)
+		<-ended
+		tree.KillGroup(pid) // a proxy command, say
+	}
 }
 
 func (d *Dialer) program() string { return cmp.Or(d.Program, d.Launcher.Program()) }

@@ -38,6 +38,7 @@ type Dialer struct {
 	keys      keyring
 	known     knownHosts
 	firstCopy sync.Once
+	clients   clients
 
 	logins, proxiedLogins chan struct{} // the system's ssh processes that are logging in
 	prompting             sync.Mutex

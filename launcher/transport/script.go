@@ -25,13 +25,11 @@ const AgentOption = "--internal-agent"
 // marker starts the lines that are ours. Start-up files may print anything else.
 const marker = "gompiexec-says:"
 
-const ownBinary = "/proc/self/exe"
-
 // Build identifies this program. The start of a Go binary holds a hash of the
 // whole, and hashing all of it would slow every agent.
 var Build = sync.OnceValue(func() string {
 	hash := sha256.New()
-	if file, err := os.Open(ownBinary); err == nil {
+	if file, err := os.Open(process.Self); err == nil {
 		defer file.Close()
 		_, _ = io.CopyN(hash, file, 32<<10)
 	}

@@ -26,37 +26,42 @@ var kinds = [...]Message{
 	(*Exited)(nil), (*Signal)(nil), (*Suspended)(nil), (*Ping)(nil), (*Finish)(nil), (*Done)(nil),
 	(*Bindings)(nil), (*Adopt)(nil), (*Lost)(nil), (*AskIdle)(nil), (*Idle)(nil), (*Query)(nil), (*Usage)(nil),
 	(*Open)(nil), (*Hangup)(nil), (*Bypass)(nil), (*Moved)(nil),
+	(*Disconnected)(nil), (*AskLastWords)(nil), (*LastWords)(nil), (*Remains)(nil),
 }
 
-func (*Output) message()      {}
-func (*OutputTaken) message() {}
-func (*Input) message()       {}
-func (*InputTaken) message()  {}
-func (*PMI) message()         {}
-func (*Hello) message()       {}
-func (*Survey) message()      {}
-func (*Hardware) message()    {}
-func (*Job) message()         {}
-func (*World) message()       {}
-func (*Started) message()     {}
-func (*Failed) message()      {}
-func (*Exited) message()      {}
-func (*Signal) message()      {}
-func (*Suspended) message()   {}
-func (*Ping) message()        {}
-func (*Finish) message()      {}
-func (*Done) message()        {}
-func (*Bindings) message()    {}
-func (*Adopt) message()       {}
-func (*Lost) message()        {}
-func (*AskIdle) message()     {}
-func (*Idle) message()        {}
-func (*Query) message()       {}
-func (*Usage) message()       {}
-func (*Open) message()        {}
-func (*Hangup) message()      {}
-func (*Bypass) message()      {}
-func (*Moved) message()       {}
+func (*Output) message()       {}
+func (*OutputTaken) message()  {}
+func (*Input) message()        {}
+func (*InputTaken) message()   {}
+func (*PMI) message()          {}
+func (*Hello) message()        {}
+func (*Survey) message()       {}
+func (*Hardware) message()     {}
+func (*Job) message()          {}
+func (*World) message()        {}
+func (*Started) message()      {}
+func (*Failed) message()       {}
+func (*Exited) message()       {}
+func (*Signal) message()       {}
+func (*Suspended) message()    {}
+func (*Ping) message()         {}
+func (*Finish) message()       {}
+func (*Done) message()         {}
+func (*Bindings) message()     {}
+func (*Adopt) message()        {}
+func (*Lost) message()         {}
+func (*AskIdle) message()      {}
+func (*Idle) message()         {}
+func (*Query) message()        {}
+func (*Usage) message()        {}
+func (*Open) message()         {}
+func (*Hangup) message()       {}
+func (*Bypass) message()       {}
+func (*Moved) message()        {}
+func (*Disconnected) message() {}
+func (*AskLastWords) message() {}
+func (*LastWords) message()    {}
+func (*Remains) message()      {}
 
 // Frame is a message with its hosts: going down, those that it is for, and
 // going up, those that it is from.

@@ -126,6 +126,7 @@ type Job struct {
 	FinalUsage  bool
 	KeepGoing   bool
 	HostTimeout time.Duration
+	Grace       time.Duration
 	Output      OutputSettings
 	Apinfo      int // its version
 }
@@ -135,6 +136,7 @@ type OutputSettings struct {
 	Window        int     // how much of each stream may be on its way
 	Terminal      [2]bool // by Stream: give the ranks a terminal
 	Rows, Columns uint16
+	LineBuffered  bool  // ranks write each line at once, and none is sent before its end
 	Merged        bool  // stderr goes with stdout
 	From          []int // the only ranks whose output is wanted, if not nil
 }
@@ -213,7 +215,37 @@ type Exit struct {
 	Proc   pmi.Proc
 	Status syscall.WaitStatus
 	Stage  pmi.Stage
+	ByUs   bool // the agent signalled it, so its status tells nothing
 }
+
+// Disconnected says that a rank's MPI program has ended without finalizing, and that
+// the rank takes no more part in fences. An Exit follows when the rank itself ends.
+type Disconnected struct{ Proc pmi.Proc }
+
+// AskLastWords asks for LastWords.
+type AskLastWords struct{ Proc pmi.Proc }
+
+// LastWords says that the error text of a rank that failed has been sent.
+type LastWords struct{ Proc pmi.Proc }
+
+// Remains tells of processes that are left when their rank has ended.
+type Remains struct {
+	Fate  Fate
+	Proc  *pmi.Proc // nil if the rank is not known
+	Names []string
+	More  int // processes that are not named
+}
+
+// Fate is what has become of Remains.
+type Fate int
+
+// The fates.
+const (
+	Awaited   Fate = iota // the job waits for them; this comes every second
+	CutShort              // they were ended while at work
+	EndedIdle             // they were ended
+	Spared                // they are a shared service, and stay
+)
 
 // Stream is stdout or stderr.
 type Stream int
@@ -244,10 +276,13 @@ type OutputTaken struct {
 
 // Input is bytes of our stdin. None means its end.
 type Input struct {
-	Data []byte `cbor:"-"`
+	// Offered bytes are still in our stdin, and stay there unless a rank reads them.
+	Offered bool
+	Data    []byte `cbor:"-"`
 }
 
 // InputTaken says that a host has passed on input, or that its ranks want no more.
+// Of an offer, it counts the bytes that a rank has read.
 type InputTaken struct {
 	Bytes  int
 	Closed bool
@@ -302,8 +337,23 @@ type Moved struct{}
 // Ping is traffic that shows whether the other end still has the connection.
 type Ping struct{}
 
-// Finish ends the job. With Kill, ranks may still be running.
-type Finish struct{ Kill bool }
+// Finish ends the job. A later one may be more urgent.
+type Finish struct{ Urgency Urgency }
+
+// Urgency is how much a Finish cuts short.
+type Urgency int
+
+// The urgencies.
+const (
+	// Settle is for when all ranks have ended. What they have left may finish its work.
+	Settle Urgency = iota
+	// Hurry takes that time away.
+	Hurry
+	// KillRunning kills the ranks that still run. What the others have left may finish.
+	KillRunning
+	// KillAll spares nothing but shared services.
+	KillAll
+)
 
 // Done is an agent's last message: all output is sent, and nothing is left.
 type Done struct{}

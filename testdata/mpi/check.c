@@ -1,6 +1,7 @@
 /* Exercises an MPI library through its launcher. The first argument picks what.
  * A wrong result aborts with code 99; rank 0 prints what the test compares. */
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -136,6 +137,22 @@ static void group(void) {
 #endif
 }
 
+static volatile sig_atomic_t told_to_end;
+static void note_signal(int number) { told_to_end = number; }
+
+/* Answers TERM as a long simulation does: it saves its state together, and finalizes. */
+static void checkpoint(void) {
+	signal(SIGTERM, note_signal);
+	puts("running");
+	while (!told_to_end)
+		usleep(10000);
+	usleep(700000);
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Finalize();
+	puts("saved");
+	exit(0);
+}
+
 int main(int argc, char **argv) {
 	const char *what = argc > 1 ? argv[1] : "basic";
 	MPI_Comm parent;
@@ -143,6 +160,8 @@ int main(int argc, char **argv) {
 		group();
 		return 0;
 	}
+	if (strcmp(what, "print") == 0)
+		puts("before MPI_Init");
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -163,6 +182,16 @@ int main(int argc, char **argv) {
 		if (rank == size - 1)
 			_exit(0);
 		MPI_Barrier(MPI_COMM_WORLD);
+	} else if (strcmp(what, "print") == 0) { /* and crash, or with another argument hang */
+		puts("after MPI_Init");
+		printf("rank %d\n", rank);
+		MPI_Barrier(MPI_COMM_WORLD);
+		if (argc == 2 && rank == 0)
+			raise(SIGKILL);
+		for (;;)
+			pause();
+	} else if (strcmp(what, "checkpoint") == 0) {
+		checkpoint();
 	} else if (strcmp(what, "hang") == 0) {
 		basic();
 		for (;;)

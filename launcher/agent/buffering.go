@@ -1,0 +1,68 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+
+	"gompiexec/launcher/process"
+)
+
+// A program whose stdout is a pipe keeps its lines in a buffer, which a crash or a kill
+// loses. MPICH and its relatives turn C's buffer off in MPI_Init. These variables do the
+// same for Open MPI, Fortran and Python.
+const (
+	openMPI4Buffering = "OMPI_MCA_ess_base_stream_buffering"
+	openMPI5Buffering = "OMPI_MCA_ompi_stream_buffering"
+	stdbufOutput      = "_STDBUF_O" // what stdbuf -o sets
+)
+
+// limitBuffering changes nothing that the user has set.
+func (e environment) limitBuffering(byLine bool) error {
+	e.setDefault("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")
+	e.setDefault("PYTHONUNBUFFERED", "1")
+	if !e.choosesBuffering() {
+		// Their line buffering would hold back what was printed before MPI_Init, and
+		// after that whatever puts prints.
+		e[openMPI4Buffering], e[openMPI5Buffering] = "0", "0"
+	}
+	if !byLine || e[stdbufOutput] != "" {
+		return nil
+	}
+	library := stdbufLibrary()
+	if library == "" {
+		return errors.New("--line-buffer needs stdbuf, of GNU coreutils, which was not found")
+	}
+	e[stdbufOutput], e["LD_PRELOAD"] = "L", strings.TrimPrefix(e["LD_PRELOAD"]+":"+library, ":")
+	return nil
+}
+
+func (e environment) setDefault(name, value string) {
+	if _, isSet := e[name]; !isSet {
+		e[name] = value
+	}
+}
+
+// choosesBuffering also looks in Open MPI's files of parameters, which a variable would override.
+func (e environment) choosesBuffering() bool {
+	if cmp.Or(e[openMPI4Buffering], e[openMPI5Buffering], e[stdbufOutput]) != "" {
+		return true
+	}
+	files := cmp.Or(e["OMPI_MCA_mca_base_param_files"], e["OMPI_MCA_mca_param_files"], e["HOME"]+"/.openmpi/mca-params.conf")
+	for path := range strings.SplitSeq(files, ",") {
+		text, _ := os.ReadFile(path)
+		if bytes.Contains(text, []byte("stream_buffering")) && regexp.MustCompile(`(?m)^[^#\n]*_stream_buffering\b`).Match(text) {
+			return true
+		}
+	}
+	return false
+}
+
+// stdbufLibrary asks stdbuf, since each distribution keeps it elsewhere.
+var stdbufLibrary = sync.OnceValue(func() string {
+	return strings.TrimSpace(string(process.Output("stdbuf", "-oL", "/bin/sh", "-c", `echo "$LD_PRELOAD"`)))
+})
