@@ -1,6 +1,7 @@
 package fairshare
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"encoding/json"
@@ -46,11 +47,41 @@ func (p *Pool) locked(run func() error) (err error) {
 			return cannotWrite(err)
 		}
 	}
-	if err := lockByte(p.lock, unix.F_OFD_SETLKW, unix.F_WRLCK, 0); err != nil {
+	if err := p.awaitLock(p.lock, unix.F_WRLCK); err != nil {
 		return fmt.Errorf("cannot lock %s: %w", p.lock.Name(), err)
 	}
 	defer func() { _ = lockByte(p.lock, unix.F_OFD_SETLK, unix.F_UNLCK, 0) }()
+	host, _ := os.Hostname()
+	p.sign(fmt.Sprintf("%s's gompiexec (pid %d on %s)", p.names(os.Getuid()), os.Getpid(), host))
+	defer p.sign("")
 	return run()
+}
+
+func (p *Pool) awaitLock(file *os.File, kind int16) error {
+	if p.Blocked != nil {
+		defer time.AfterFunc(time.Second, func() { p.Blocked(holderOf(file)) }).Stop()
+	}
+	return lockByte(file, unix.F_OFD_SETLKW, kind, 0)
+}
+
+// holderOf names who has the lock. The kernel gives no pid for a launcher's kind of lock,
+// so each writes its own into the file.
+func holderOf(file *os.File) string {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Len: 1}
+	if unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Pid > 0 {
+		name, _ := os.ReadFile(fmt.Sprint("/proc/", lock.Pid, "/comm"))
+		return strings.TrimSpace(fmt.Sprintf("%s (pid %d)", bytes.TrimSpace(name), lock.Pid))
+	}
+	note := make([]byte, holderSize)
+	n, _ := file.ReadAt(note, 0)
+	return cmp.Or(string(bytes.TrimSpace(note[:n])), "a process that we cannot see")
+}
+
+const holderSize = 128
+
+// sign writes into the lock that we hold it, or with no name, that we are letting go.
+func (p *Pool) sign(holder string) {
+	_, _ = p.lock.WriteAt(fmt.Appendf(nil, "%-*.*s", holderSize, holderSize, holder), 0)
 }
 
 // createLock gives the file its name only once everyone can open it.

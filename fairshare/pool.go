@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,6 +25,9 @@ type Pool struct {
 	owners []int // whose configuration counts
 	names  func(uid int) string
 	lock   *os.File
+
+	// Blocked, if set, is told who holds the lock once we have waited a second for it.
+	Blocked func(holder string)
 }
 
 // Open opens a pool. The function gives the name of a user.
@@ -44,18 +46,22 @@ func Open(dir string, names func(uid int) string) (*Pool, error) {
 
 func (p *Pool) path(name string) string { return p.dir + "/" + name }
 
-// readOwners returns a file that only the pool's owner may provide, or nothing
-// if it is missing. Anyone can create a file in the directory.
+// readOwners returns a file that only the pool's owner may provide, or nothing if there is
+// none. Anyone can create a file in the directory, and must not stop the pool by that.
 func (p *Pool) readOwners(name string) (text []byte, err error) {
-	file, err := os.OpenFile(p.path(name), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	isOwners := func() bool {
+		info, err := os.Lstat(p.path(name))
+		return err == nil && slices.Contains(p.owners, ownerOf(info))
 	}
-	defer file.Close()
-	if info, err := os.Lstat(file.Name()); err != nil || !slices.Contains(p.owners, ownerOf(info)) {
-		return nil, fmt.Errorf("%s does not belong to the pool's owner\nhint: the owner of the directory can remove it, or take it over", file.Name())
+	file, err := os.OpenFile(p.path(name), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err == nil {
+		defer file.Close()
+	}
+	switch {
+	case !isOwners():
+		return nil, nil
+	case err != nil:
+		return nil, err
 	}
 	return readAll(file)
 }
@@ -96,7 +102,7 @@ func (p *Pool) readConfiguration() (s *State, err error) {
 func (p *Pool) Look() (*State, error) {
 	if lock, _, err := openOwned(p.path("lock"), unix.O_RDONLY); err == nil {
 		defer lock.Close()
-		_ = lockByte(lock, unix.F_OFD_SETLKW, unix.F_RDLCK, 0)
+		_ = p.awaitLock(lock, unix.F_RDLCK)
 	}
 	s, _, err := p.read(true)
 	return s, err

@@ -89,3 +89,15 @@ func managePool(request *cmdline.Request) error {
 	}
 	return err
 }
+
+// statusError is an error with an exit status. Others are errors of usage.
+type statusError struct {
+	error
+	status int
+}
+
+func statusOf(err error) int {
+	own := statusError{status: wire.StatusUsage}
+	errors.As(err, &own)
+	return own.status
+}

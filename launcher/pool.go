@@ -5,65 +5,102 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"syscall"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"gompiexec/fairshare"
 	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/job"
 	"gompiexec/launcher/process"
-	"gompiexec/launcher/wire"
+	"gompiexec/machines"
 	"gompiexec/rankmap"
 	"gompiexec/topology"
-	"gompiexec/usage"
 )
 
-// joinPool waits for slots, which then are the job's hosts. Nothing else is
-// going on yet, so it may block.
-func (j *job) joinPool() error {
-	if j.Pool == "" {
-		return nil
+// poolClaim is a job's place in a pool. One goroutine does all that touches the pool's
+// files, since any of it may block.
+type poolClaim struct {
+	// These are set before Joining finishes.
+	hosts  machines.List
+	shares []fairshare.Share
+
+	post     func(job.Event)
+	aside    chan func()   // is received from only while the job waits for its turn
+	admitted chan struct{} // closed when Joining finishes
+	charged  chan struct{}
+	leaving  chan struct{}
+	left     chan error
+
+	mu      sync.Mutex
+	seconds float64
+}
+
+// leaveLimit is how long we wait for the pool at the end. Its files stay right without us.
+const leaveLimit = 2 * time.Second
+
+var errLeft = errors.New("the job has left the queue")
+
+func joinPool(request *cmdline.Request, post func(job.Event)) *poolClaim {
+	p := &poolClaim{
+		post: post, aside: make(chan func()), admitted: make(chan struct{}),
+		charged: make(chan struct{}, 1), leaving: make(chan struct{}), left: make(chan error, 1),
 	}
-	if j.Machines != nil || j.Policy.Rankfile != nil || slices.ContainsFunc(j.Commands, func(c cmdline.Command) bool { return c.Hosts != nil || c.Arch != "" }) {
-		return errors.New("in a pool, the pool chooses the hosts\nhint: leave out -host, -machinefile, -arch and --rankfile, or use --pool ''")
+	go func() {
+		claim, err := p.join(request)
+		close(p.admitted)
+		post(job.Finished{Task: job.Joining, Err: err})
+		p.left <- p.hold(claim)
+	}()
+	return p
+}
+
+// join waits for slots, which then are the job's hosts.
+func (p *poolClaim) join(r *cmdline.Request) (*fairshare.Claim, error) {
+	if r.Machines != nil || r.Policy.Rankfile != nil || slices.ContainsFunc(r.Commands, func(c cmdline.Command) bool { return c.Hosts != nil || c.Arch != "" }) {
+		return nil, errors.New("in a pool, the pool chooses the hosts\nhint: leave out -host, -machinefile, -arch and --rankfile, or use --pool ''")
 	}
-	pool, err := fairshare.Open(j.Pool, process.UserNames())
+	pool, err := fairshare.Open(r.Pool, process.UserNames())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if j.Mode != cmdline.Launch {
+	pool.Blocked = func(holder string) { p.post(job.Waiting{Standing: "the pool's lock is held by " + holder}) }
+	if r.Mode != cmdline.Launch {
 		state, err := pool.Look()
 		if err == nil {
-			j.Machines = state.Hosts
+			p.hosts = state.Hosts
 		}
-		return err
+		return nil, err
 	}
-	request := j.poolRequest()
-	if j.claim, err = pool.Join(request); err != nil {
-		return err
+	request := poolRequest(r)
+	claim, err := pool.Join(request)
+	if err != nil {
+		return nil, err
 	}
-	if err := j.awaitTurn(); err != nil {
-		return err
+	if err := p.awaitTurn(claim); err != nil {
+		return claim, err
 	}
-	for _, share := range j.claim.Shares {
+	p.shares = claim.Shares
+	for _, share := range claim.Shares {
 		host := share.Host
 		host.Slots, host.Counted = len(share.Numbers)/request.SlotsPerRank, true
 		host.MaxSlots = host.Slots
-		j.Machines = append(j.Machines, host)
+		p.hosts = append(p.hosts, host)
 	}
-	return nil
+	return claim, nil
 }
 
-func (j *job) poolRequest() fairshare.Request {
-	r := fairshare.Request{SlotsPerRank: max(1, j.Policy.CPUsPerRank), PerHost: j.Policy.PerHost, Timeout: j.Timeout, PID: os.Getpid()}
-	if bind := j.Policy.Bind; bind.To == rankmap.Objects && bind.Level <= topology.Core {
+func poolRequest(request *cmdline.Request) fairshare.Request {
+	r := fairshare.Request{SlotsPerRank: max(1, request.Policy.CPUsPerRank), PerHost: request.Policy.PerHost, Timeout: request.Timeout, PID: os.Getpid()}
+	if bind := request.Policy.Bind; bind.To == rankmap.Objects && bind.Level <= topology.Core {
 		r.SlotsPerRank = max(r.SlotsPerRank, bind.Count)
 	}
-	if args := j.Commands[0].Args; args != nil {
+	if args := request.Commands[0].Args; args != nil {
 		r.Program = args[0]
 	}
-	for _, c := range j.Commands {
+	for _, c := range request.Commands {
 		if c.Ranks == 0 {
 			r.Ranks = 0 // the whole pool
 			break
@@ -73,55 +110,35 @@ func (j *job) poolRequest() fairshare.Request {
 	return r
 }
 
-func (j *job) awaitTurn() error {
-	watcher := j.claim.Watch()
+func (p *poolClaim) awaitTurn(claim *fairshare.Claim) error {
+	watcher := claim.Watch()
 	defer watcher.Close()
-	var deadline, refresh <-chan time.Time
-	if j.PoolWaitIsGiven {
-		deadline = time.After(j.PoolWait)
-	}
-	if j.console.ErrorsGoToTerminal() {
+	var refresh <-chan time.Time
+	if term.IsTerminal(unix.Stderr) {
 		refresh = time.Tick(5 * time.Second)
 	}
-	for first, said := true, ""; ; first = false {
-		standing, started, err := j.claim.Try()
+	for first := true; ; first = false {
+		standing, started, err := claim.Try()
 		for _, warning := range standing.Warnings {
 			if first {
-				j.console.Say(warning.Error())
+				p.post(job.Noted{Text: warning.Error()})
 			}
 		}
 		if started || err != nil {
 			return err
 		}
-		if now := describeStanding(standing); now != said && refresh != nil {
-			said = now
-			j.console.Say("waiting: " + now)
-		}
+		p.post(job.Waiting{Standing: describeStanding(standing)})
 		watcher.Await(standing)
 		select {
 		case <-watcher.Woken():
 		case <-refresh:
-		case <-deadline:
-			return statusError{fmt.Errorf("no turn within %v: %s", j.PoolWait, describeStanding(standing)), wire.StatusTimeout}
-		case s := <-j.signals:
-			if err := j.signalledInQueue(s.(syscall.Signal)); err != nil {
+		case <-p.leaving:
+			return errLeft
+		case stop := <-p.aside:
+			if err := claim.StandAside(stop); err != nil {
 				return err
 			}
 		}
-	}
-}
-
-func (j *job) signalledInQueue(s syscall.Signal) error {
-	switch s {
-	case unix.SIGTSTP:
-		return j.claim.StandAside(j.stopper().Stop)
-	case unix.SIGCONT:
-		j.continued()
-		return nil
-	case unix.SIGUSR1, unix.SIGUSR2:
-		return nil
-	default:
-		return statusError{fmt.Errorf("got %s, and left the queue", signalName(s)), wire.StatusSignal + int(s)}
 	}
 }
 
@@ -133,46 +150,57 @@ func describeStanding(s fairshare.Standing) string {
 	return fmt.Sprintf("place %d of %d in the queue; %s", s.Place, s.Waiting, why)
 }
 
-// confineToShares gives each slot of a host its part of the cores, so that jobs
-// that share the host and bind their ranks do not meet.
-func (j *job) confineToShares() {
-	if j.claim == nil || j.Policy.Bind.To == rankmap.Nothing || !j.Policy.ChoosesCPUs() && !j.OpenMPI {
-		return
-	}
-	for _, share := range j.claim.Shares {
-		if h := j.roster.byKey[share.Key()]; h != nil {
-			h.share = func(t *topology.Topology) topology.Set { return rankmap.SlotCPUs(t, share.Slots, share.Numbers) }
+// whileStopped calls stop. If the job waits for its turn, others may pass it meanwhile.
+func (p *poolClaim) whileStopped(stop func()) {
+	resumed := make(chan struct{})
+	select {
+	case p.aside <- func() { stop(); close(resumed) }:
+		select {
+		case <-resumed:
+		case <-p.admitted: // with an error
 		}
+	case <-p.admitted:
+		stop()
+	case <-time.After(leaveLimit):
+		stop()
 	}
 }
 
-// chargePool records the job's CPU time now and then, at gaps that grow with its
-// age, so that a kill loses about a twentieth of it.
-func (j *job) chargePool() {
-	const shortest, longest = 100 * time.Millisecond, time.Minute
-	if j.claim == nil {
-		return
-	}
-	j.after(min(max(time.Since(j.began)/20, shortest), longest), func() {
-		if j.finishing {
-			return
+// hold records the job's charges until it leaves.
+func (p *poolClaim) hold(claim *fairshare.Claim) error {
+	for leaving := false; claim != nil && !leaving; {
+		select {
+		case <-p.charged:
+		case <-p.leaving:
+			leaving = true
 		}
-		j.query(false, func(report *usage.Job) {
-			if j.claim != nil {
-				j.claim.Charge(report.CPUSeconds())
-				j.chargePool()
-			}
-		})
-	})
+		p.mu.Lock()
+		seconds := p.seconds
+		p.mu.Unlock()
+		claim.Charge(seconds)
+	}
+	if claim == nil {
+		return nil
+	}
+	return claim.Leave()
 }
 
-func (j *job) leavePool() {
-	if j.claim == nil {
-		return
+func (p *poolClaim) charge(seconds float64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.seconds = max(p.seconds, seconds)
+	select {
+	case p.charged <- struct{}{}:
+	default:
 	}
-	j.claim.Charge(j.final.CPUSeconds())
-	if err := j.claim.Leave(); err != nil {
-		j.console.Say(err.Error())
+}
+
+func (p *poolClaim) leave() error {
+	close(p.leaving)
+	select {
+	case err := <-p.left:
+		return err
+	case <-time.After(leaveLimit):
+		return nil
 	}
-	j.claim = nil
 }

@@ -90,7 +90,7 @@ func allocatedByLauncher() (total int64) {
 	for _, record := range records[:n] {
 		frames := runtime.CallersFrames(record.Stack())
 		for frame, more := frames.Next(); more && record.AllocObjects > 0; frame, more = frames.Next() {
-			if strings.Contains(frame.Function, "launcher.(*job)") || strings.Contains(frame.Function, "launcherLink") {
+			if strings.Contains(frame.Function, "launcher.runJob") || strings.Contains(frame.Function, "launcherLink") {
 				size := float64(record.AllocBytes) / float64(record.AllocObjects)
 				total += int64(float64(record.AllocBytes) / (1 - math.Exp(-size/float64(runtime.MemProfileRate)))) // undo the sampling
 				break

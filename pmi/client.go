@@ -107,7 +107,9 @@ func (c *Client) get(w *world, key string) (string, bool) {
 	case "PMI_process_mapping":
 		value = w.mapping()
 	case "PMI_hwloc_xmlfile":
-		value = c.host.hardware().xmlFile()
+		if file := c.host.hardware().XMLFile; file != nil {
+			value = file()
+		}
 	}
 	if value != "" {
 		return value, true
@@ -190,9 +192,16 @@ func (c *Client) call(call *Call, expired <-chan struct{}, answered func(*Reply)
 		select {
 		case reply := <-replied:
 			answered(reply)
+			return
 		case <-expired:
 			answered(&Reply{Failed: true})
 		case <-c.gone:
+		}
+		h.mu.Lock()
+		delete(h.calls, call.ID)
+		h.mu.Unlock()
+		if call.Lookup != nil { // or it would take a name that is to be read once
+			h.config.Send(Message{Call: &Call{ID: call.ID, From: c.proc, Withdraw: true}})
 		}
 	})
 }

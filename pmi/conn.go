@@ -2,19 +2,26 @@ package pmi
 
 import (
 	"io"
-	"os"
 	"sync"
-
-	"golang.org/x/sys/unix"
+	"time"
 )
+
+// Socket is a rank's connection. One for PMI-1 or PMI-2 may also have a method Sender,
+// which returns the pid that sent what was read last.
+type Socket interface {
+	io.ReadWriteCloser
+	SetDeadline(time.Time) error
+	// Shutdown has reads end after what has been sent so far.
+	Shutdown()
+}
 
 // Conn is a socket that a rank's requests are being read from.
 type Conn struct {
-	socket *os.File
+	socket Socket
 	done   chan struct{}
 }
 
-func newConn(socket *os.File) *Conn { return &Conn{socket, make(chan struct{})} }
+func newConn(socket Socket) *Conn { return &Conn{socket, make(chan struct{})} }
 
 func (c *Conn) finish() {
 	c.socket.Close()
@@ -25,9 +32,7 @@ func (c *Conn) finish() {
 // of the rank still holds the other end. An exit status means little before
 // that: MPICH 5 sends abort and may then exit 0.
 func (c *Conn) Drain() {
-	if raw, err := c.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
-	}
+	c.socket.Shutdown()
 	<-c.done
 }
 

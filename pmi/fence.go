@@ -45,6 +45,13 @@ func (f Fence) Key() string {
 	return string(key) + f.Tag
 }
 
+func (f Fence) worlds() (ids []int) {
+	for _, span := range f.Members {
+		ids = append(ids, span.World)
+	}
+	return slices.Compact(ids)
+}
+
 func (f Fence) has(p Proc) bool {
 	i := sort.Search(len(f.Members), func(i int) bool {
 		span := f.Members[i]
@@ -97,8 +104,8 @@ func (c *Client) enter(f Fence, collect bool) *round {
 
 func (h *Host) newRound(f Fence, opener *Client) *round {
 	r := &round{fence: f, missing: map[*Client]bool{opener: true}, released: make(chan struct{})}
-	for _, w := range h.worlds {
-		for _, c := range w.clients {
+	for _, id := range f.worlds() {
+		for _, c := range h.worlds[id].clients {
 			if !f.has(c.proc) {
 				continue
 			}
@@ -145,6 +152,9 @@ func (h *Host) arrive(r *round, c *Client) {
 func (h *Host) release(m *Release) {
 	for _, brought := range m.Data {
 		w := h.worlds[brought.Proc.World]
+		if w.keys == nil { // it is retired
+			continue
+		}
 		for _, pair := range brought.Pairs {
 			w.keys[pair.Key] = pair.Value
 		}

@@ -33,19 +33,24 @@ type Config struct {
 	// Joined is called at a world's first PMI-1 or PMI-2 init, before its answer.
 	Joined   func()
 	Programs Programs
+	// Hardware is called at most once, when a rank first asks.
+	Hardware func() Hardware
 }
 
 // Host is one host's half of the store.
 type Host struct {
 	config   Config
-	hardware func() hardware
+	hardware func() Hardware
 
-	mu       sync.Mutex
-	worlds   []*world // by ID
-	rounds   map[string][]*round
-	calls    map[int]chan *Reply
-	lastCall int
-	room     int // bytes that ranks may still store
+	mu        sync.Mutex
+	worlds    []*world       // by ID
+	named     map[string]int // their IDs
+	withRanks map[int]*world // those that have ranks here, until they are retired
+	nodeRanks int            // that there have been here
+	rounds    map[string][]*round
+	calls     map[int]chan *Reply
+	lastCall  int
+	room      int // bytes that ranks may still store
 }
 
 type world struct {
@@ -70,7 +75,7 @@ type world struct {
 // NewHost returns a Host with no worlds.
 func NewHost(config Config) *Host {
 	h := &Host{config: config, rounds: map[string][]*round{}, calls: map[int]chan *Reply{}, room: storeBase}
-	h.hardware = sync.OnceValue(func() hardware { return readHardware(config.Dir) })
+	h.hardware, h.named, h.withRanks = sync.OnceValue(config.Hardware), map[string]int{}, map[int]*world{}
 	return h
 }
 
@@ -101,12 +106,24 @@ func (h *Host) AddWorld(described World, processes []Process, oversubscribed boo
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, earlier := range h.worlds {
-		w.nodeRankBase += len(earlier.clients)
-	}
+	w.nodeRankBase, h.nodeRanks = h.nodeRanks, h.nodeRanks+len(w.clients)
 	h.room += storePerRank * len(w.clients)
-	h.worlds = append(h.worlds, w)
+	h.worlds, h.named[w.Name] = append(h.worlds, w), w.ID
+	if len(w.clients) > 0 {
+		h.withRanks[w.ID] = w
+	}
 	return w.clients
+}
+
+// Retire drops the data of a world whose ranks have all ended. Others may still name it.
+func (h *Host) Retire(id int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	old := h.worlds[id]
+	kept := old.World
+	kept.Preput = nil
+	h.worlds[id] = &world{World: kept, index: old.index, mapping: func() string { return "" }, hostInfo: func() bfrops.Buffer { return nil }}
+	delete(h.withRanks, id)
 }
 
 // Handle takes a message from the Root. It does not block.
@@ -135,8 +152,8 @@ func (h *Host) Handle(m Message) {
 func (h *Host) worldNamed(name string) *world {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if i := slices.IndexFunc(h.worlds, func(w *world) bool { return w.Name == name }); i >= 0 {
-		return h.worlds[i]
+	if id, found := h.named[name]; found {
+		return h.worlds[id]
 	}
 	return nil
 }
@@ -147,9 +164,9 @@ func (h *Host) world(id int) *world {
 	return h.worlds[id]
 }
 
-// client returns the client of a rank, or nil if the rank is on another host.
+// client returns the client of a rank, or nil if it is on another host or retired.
 func (w *world) client(rank, host int) *Client {
-	if found := w.index.At(rank); found.Host == host {
+	if found := w.index.At(rank); found.Host == host && w.clients != nil {
 		return w.clients[found.Local]
 	}
 	return nil

@@ -4,7 +4,7 @@
 // The store has two halves. Each agent has a Host, which serves its own ranks
 // and answers their gets. The launcher has the Root, which completes fences and
 // keeps the names. They talk through the messages in this file, and the package
-// neither carries those nor starts any process.
+// neither carries those nor makes any other system call.
 package pmi
 
 import "gompiexec/rankmap"
@@ -95,6 +95,8 @@ type Call struct {
 	Unpublish *Lookup
 	Spawn     *Spawn
 	Fetch     *Proc
+	// Withdraw takes back the waiting Lookup with this ID, and gets no reply.
+	Withdraw bool
 }
 
 // Publish adds names.

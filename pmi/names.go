@@ -33,6 +33,8 @@ func (t *nameTable) handle(call *Call) {
 		if !t.answerLookup(call) {
 			t.waiting = append(t.waiting, call)
 		}
+	case call.Withdraw:
+		t.waiting = slices.DeleteFunc(t.waiting, func(c *Call) bool { return c.From == call.From && c.ID == call.ID })
 	case call.Unpublish != nil:
 		t.reply(&Reply{ID: call.ID, To: call.From, Failed: !t.unpublish(call)})
 	}

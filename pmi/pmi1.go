@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,11 +33,11 @@ var (
 
 // Serve answers PMI-1 or PMI-2, as the rank chooses, until the socket ends. It
 // closes the socket, and does not block.
-func (c *Client) Serve(socket *os.File) *Conn {
-	conn, stream := newConn(socket), quiet(socket)
+func (c *Client) Serve(socket Socket) *Conn {
+	conn := newConn(socket)
 	go func() {
 		defer conn.finish()
-		c.Converse(stream)
+		c.Converse(socket)
 	}()
 	return conn
 }
@@ -207,8 +206,8 @@ func (c *Client) join(stream io.Writer) bool {
 		c.host.config.Joined()
 		c.host.noteSharedMemory(c.world)
 	})
-	if socket, ok := stream.(*quietSocket); ok {
-		return c.admit(socket.sender)
+	if socket, ok := stream.(interface{ Sender() int }); ok {
+		return c.admit(socket.Sender())
 	}
 	return c.admit(0)
 }

@@ -74,8 +74,8 @@ func TestRootNoticesADeserter(t *testing.T) {
 
 // converse serves one of two local ranks until its requests end.
 func converse(t *testing.T, serve func(*Client)) {
-	host := NewHost(Config{Send: func(Message) {}, Dir: t.TempDir(), Leftover: func(string, bool) {}, Joined: func() {}})
-	host.hardware = func() hardware { return hardware{xmlFile: func() string { return "" }} }
+	host := NewHost(Config{Send: func(Message) {}, Dir: t.TempDir(), Leftover: func(string, bool) {}, Joined: func() {},
+		Hardware: func() Hardware { return Hardware{} }})
 	client := host.AddWorld(World{Name: "w", Layout: rankmap.Layout{{Count: 2}, {Host: 1, Count: 1}}, Hosts: []string{"a", "b"}}, make([]Process, 2), false)[0]
 	serve(client)
 	if client.Leave(); host.room < 0 {

@@ -107,7 +107,7 @@ func (r pmixRequest) getData(refresh bool) error {
 		})
 	}
 	return r.call(&Call{Fetch: &Proc{w.ID, rank}}, expiry.Done(), func(reply *Reply) {
-		if reply.Blob != nil {
+		if reply.Blob != nil && w.blobs != nil {
 			r.host.mu.Lock()
 			w.blobs[rank] = reply.Blob
 			r.host.mu.Unlock()

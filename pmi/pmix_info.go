@@ -13,7 +13,7 @@ import (
 // Open MPI needs exactly these integer types.
 func (h *Host) jobInfo(w *world, own bool) bfrops.Buffer {
 	info := bfrops.Buffer{}.One().Text(w.Name).KeyValues(h.worldKeys(w)...)
-	if xml := h.hardware().xml; own && xml != "" {
+	if xml := h.hardware().XML; own && xml != "" {
 		info = info.KeyValues(bfrops.Text("pmix.hwlocxml2", xml))
 	}
 	return append(info, w.hostInfo()...)

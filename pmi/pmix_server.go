@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"os"
 	"strconv"
 	"time"
 
@@ -41,7 +40,7 @@ func PMIxEnv(w *World, host int, server netip.AddrPort) []string {
 }
 
 // ServePMIx serves one connection until it ends, and closes it.
-func (h *Host) ServePMIx(socket *os.File) {
+func (h *Host) ServePMIx(socket Socket) {
 	conn := newConn(socket)
 	defer conn.finish()
 	_ = conn.socket.SetDeadline(time.Now().Add(handshakeDeadline))

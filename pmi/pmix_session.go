@@ -240,7 +240,7 @@ func (h *Host) deliver(m *Event) {
 	const eventTag = 0
 	source := bfrops.Proc{Namespace: h.worlds[m.Source.World].Name, Rank: uint32(m.Source.Rank)}
 	body := append(bfrops.Buffer{}.One().Byte(cmdNotify).One().Uint32(uint32(m.Code)).One().Proc(source), m.Infos...)
-	for _, w := range h.worlds {
+	for _, w := range h.withRanks {
 		for _, c := range w.clients {
 			for _, s := range c.sessions {
 				if c.proc != m.Source && (!m.OnlyWorld || w.ID == m.Source.World) && (s.watchesAll || s.watched[m.Code]) {

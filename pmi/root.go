@@ -16,11 +16,18 @@ type Root struct {
 	rounds    map[string][]*rootRound
 	contexts  uint64
 	names     nameTable
+	fetches   map[fetch]int // that are unanswered, and the host that is to
+	lost      map[int]bool  // hosts
+}
+
+type fetch struct {
+	from Proc
+	id   int
 }
 
 type rootWorld struct {
 	index rankmap.Index
-	hosts []int
+	hosts []int // nil once it is retired
 	left  []int // the ranks that have ended
 }
 
@@ -34,7 +41,7 @@ type rootRound struct {
 // NewRoot returns a Root with no worlds. With keepGoing, fences go on without
 // the ranks that have left.
 func NewRoot(send func(hosts []int, m Message), keepGoing bool) *Root {
-	r := &Root{send: send, keepGoing: keepGoing, rounds: map[string][]*rootRound{}}
+	r := &Root{send: send, keepGoing: keepGoing, rounds: map[string][]*rootRound{}, fetches: map[fetch]int{}, lost: map[int]bool{}}
 	r.names.reply = r.Reply
 	return r
 }
@@ -59,15 +66,46 @@ func (r *Root) Handle(m Message) (deserter *Proc) {
 		}
 		r.releaseComplete(round.fence.Key())
 	case m.Call != nil && m.Call.Fetch != nil:
-		r.send([]int{r.hostOf(*m.Call.Fetch)}, m)
+		r.fetch(m.Call)
 	case m.Call != nil:
 		r.names.handle(m.Call)
 	case m.Reply != nil:
+		delete(r.fetches, fetch{m.Reply.To, m.Reply.ID})
 		r.Reply(m.Reply)
 	case m.Event != nil:
 		r.broadcast(m.Event)
 	}
 	return deserter
+}
+
+func (r *Root) fetch(call *Call) {
+	host := r.hostOf(*call.Fetch)
+	if r.lost[host] || r.worlds[call.Fetch.World].hosts == nil {
+		r.Reply(&Reply{ID: call.ID, To: call.From, Failed: true})
+		return
+	}
+	r.fetches[fetch{call.From, call.ID}] = host
+	r.send([]int{host}, Message{Call: call})
+}
+
+// LoseHost fails what a host was to answer, now and later. Its ranks still have to Leave.
+func (r *Root) LoseHost(host int) {
+	r.lost[host] = true
+	for f, owner := range r.fetches {
+		if owner == host {
+			delete(r.fetches, f)
+			r.Reply(&Reply{ID: f.id, To: f.from, Failed: true})
+		}
+	}
+}
+
+// Retire forgets the hosts of a world whose ranks have all left, and the fences that only
+// such worlds were in.
+func (r *Root) Retire(world int) {
+	r.worlds[world].hosts = nil
+	maps.DeleteFunc(r.rounds, func(_ string, rounds []*rootRound) bool {
+		return !slices.ContainsFunc(rounds[0].fence.Members, func(span Span) bool { return r.worlds[span.World].hosts != nil })
+	})
 }
 
 // Reply sends a reply to the host of the rank that called.
@@ -77,6 +115,7 @@ func (r *Root) Reply(m *Reply) { r.send([]int{r.hostOf(m.To)}, Message{Reply: m}
 // in a fence.
 func (r *Root) Leave(p Proc) (deserted bool) {
 	r.worlds[p.World].left = append(r.worlds[p.World].left, p.Rank)
+	r.names.waiting = slices.DeleteFunc(r.names.waiting, func(call *Call) bool { return call.From == p })
 	for key, rounds := range r.rounds {
 		for _, round := range rounds {
 			if round.fence.has(p) {
@@ -115,8 +154,8 @@ func (r *Root) roundLacking(f Fence, host int) (round *rootRound, deserter *Proc
 	}
 	round = &rootRound{fence: f, missing: f.membersByHost(func(world int) rankmap.Index { return r.worlds[world].index })}
 	round.hosts = slices.Sorted(maps.Keys(round.missing))
-	for id, w := range r.worlds {
-		for _, rank := range slices.Backward(w.left) {
+	for _, id := range f.worlds() {
+		for _, rank := range slices.Backward(r.worlds[id].left) {
 			if p := (Proc{id, rank}); f.has(p) {
 				deserter = &p
 				r.excuse(round, p)

@@ -94,7 +94,7 @@ func (m *Meter) End(t *Task, account *syscall.Rusage) {
 	const kibibyte, block = 1024, 512
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	t.ended, t.pids, t.cpuPercent = true, nil, 0
+	t.ended, t.pids, t.cpuPercent, t.Describe = true, nil, 0, nil
 	t.raise(Figures{
 		CPU: time.Duration(account.Utime.Nano() + account.Stime.Nano()).Seconds(), Pages: float64(account.Majflt),
 		PeakRSS: float64(account.Maxrss * kibibyte), Read: float64(account.Inblock * block), Written: float64(account.Oublock * block),

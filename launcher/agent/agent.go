@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -56,6 +57,7 @@ type agent struct {
 	meter     *usage.Meter
 	name      string // of this host
 	exits     *wire.ExitBatch
+	worlds    map[int]*world    // those with ranks here, until they are retired
 	planned   []rankmap.Binding // for the next world
 
 	starting sync.WaitGroup // worlds whose ranks are being started
@@ -69,7 +71,7 @@ type agent struct {
 // Serve runs one job. It returns when the job is finished or the launcher is
 // lost, with every rank ended and nothing left behind.
 func Serve(link wire.Link, options Options) {
-	a := &agent{Options: options, link: link, all: map[pmi.Proc]*rank{}, live: map[pmi.Proc]*rank{}}
+	a := &agent{Options: options, link: link, all: map[pmi.Proc]*rank{}, live: map[pmi.Proc]*rank{}, worlds: map[int]*world{}}
 	a.exits = wire.NewExitBatch(a.send)
 	a.send(a.hello())
 
@@ -127,7 +129,7 @@ func (a *agent) handle(frame wire.Frame) {
 	case *wire.Survey:
 		go a.survey(m)
 	case *wire.Job:
-		if err := a.begin(m, frame.Hosts[0]); err != nil {
+		if err := a.begin(m, int(frame.Hosts[0])); err != nil {
 			a.fail(err)
 		}
 	}
@@ -136,13 +138,15 @@ func (a *agent) handle(frame wire.Frame) {
 	}
 	switch m := frame.Message.(type) {
 	case *wire.World:
-		if err := a.addWorld(m); err != nil {
-			a.fail(err)
-		}
+		a.addWorld(m)
+	case *wire.Cancel:
+		go a.worlds[m.World].cancel()
+	case *wire.Retire:
+		a.retire(m.World)
 	case *wire.Bindings:
 		a.planned = m.ByLocalRank
 	case *wire.AskLastWords:
-		go a.sendLastWords(a.rank(m.Proc))
+		go a.sendLastWords(m.Proc)
 	case *wire.AskIdle:
 		a.send(&wire.Idle{Ranks: a.idleRanks()})
 	case *wire.Query:
@@ -187,7 +191,7 @@ func (a *agent) survey(m *wire.Survey) {
 func (a *agent) begin(job *wire.Job, number int) (err error) {
 	config := pmi.Config{
 		Number: number, KeepGoing: job.KeepGoing, Leftover: func(string, bool) {}, Joined: func() {},
-		Send: a.sendPMI, Programs: a,
+		Send: a.sendPMI, Programs: a, Hardware: func() pmi.Hardware { return pmi.Hardware{} },
 	}
 	a.collector, a.feeder = streams.NewCollector(job.Output, a.send), streams.NewFeeder()
 	if a.StandIn == nil {
@@ -197,13 +201,14 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 			return err
 		}
 		config.Dir, config.Leftover, config.Joined = a.guard.Dir, a.guard.Note, a.guard.NoteMPI
+		config.Hardware = func() pmi.Hardware { return readHardware(a.guard.Dir) }
 		a.tree = tree.New(tree.Config{Mark: a.guard.Mark, Grace: job.Grace, Stalled: a.collector.Stalled, Report: func(m *wire.Remains) { a.send(m) }})
 		a.meter = usage.NewMeter("/", a.tree.Processes)
 		a.pmix, _ = sockets.ListenLoopback() // without it, PMI-1 and PMI-2 still work
 	}
 	a.store = pmi.NewHost(config)
 	if a.pmix != nil {
-		go a.pmix.Serve(a.store.ServePMIx)
+		go a.pmix.Serve(func(socket *os.File) { a.store.ServePMIx(sockets.Conn{File: socket}) })
 	}
 	a.job, a.number = job, number
 	return nil
@@ -220,4 +225,19 @@ func (a *agent) idleRanks() (idle []pmi.Proc) {
 		}
 	}
 	return idle
+}
+
+// readHardware is for the first rank that asks, and saves each a scan of 10 to 25 ms.
+func readHardware(dir string) (h pmi.Hardware) {
+	if t, err := topology.ReadHost(); err == nil {
+		h.Topology, h.XML = t, t.HwlocXML("/")
+	}
+	h.XMLFile = sync.OnceValue(func() string {
+		path := filepath.Join(dir, "hwloc.xml")
+		if h.XML == "" || os.WriteFile(path, []byte(h.XML), 0o600) != nil {
+			return ""
+		}
+		return path
+	})
+	return h
 }

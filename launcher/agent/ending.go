@@ -17,51 +17,50 @@ func (a *agent) rank(p pmi.Proc) *rank {
 	return a.all[p]
 }
 
-// startedRank is for a rank that has been heard from, perhaps before its start has returned.
-func (a *agent) startedRank(p pmi.Proc) *rank {
-	r := a.rank(p)
-	<-r.started
-	return r
-}
-
 func (a *agent) sendPMI(m pmi.Message) {
 	if m.Abort != nil && a.tree != nil {
-		a.tree.Failed(&a.rank(m.Abort.Proc).tree, tree.Aborted)
+		a.tree.Failed(a.rank(m.Abort.Proc).tree, tree.Aborted)
 	}
 	a.send(&wire.PMI{Message: m})
 }
 
 // AwaitExit passes over a rank's first process, whose exit says more.
 func (a *agent) AwaitExit(p pmi.Proc, pid int, cancel <-chan struct{}) bool {
-	return pid != a.startedRank(p).tree.PID && process.AwaitExit(pid, cancel)
+	r := a.rank(p)
+	if r == nil {
+		return false
+	}
+	<-r.started // it may be heard from before its start has returned
+	return pid != r.tree.PID && process.AwaitExit(pid, cancel)
 }
 
 // Disconnected fails a rank that may run on.
 func (a *agent) Disconnected(p pmi.Proc) {
 	if !a.killed.Load() {
-		a.tree.Failed(&a.rank(p).tree, tree.Disconnected)
+		a.tree.Failed(a.rank(p).tree, tree.Disconnected)
 	}
 	a.send(&wire.Disconnected{Proc: p})
 }
 
 // Refused ends a rank whose next program would hang.
-func (a *agent) Refused(p pmi.Proc) { a.tree.KillRank(&a.startedRank(p).tree) }
+func (a *agent) Refused(p pmi.Proc) { a.tree.KillRanks(a.rank(p).tree) }
 
 // sendLastWords waits for the error text of a rank that has failed, which may pass
 // through filters.
-func (a *agent) sendLastWords(r *rank) {
+func (a *agent) sendLastWords(p pmi.Proc) {
 	const moment = 250 * time.Millisecond
-	<-r.started
-	select {
-	case <-r.ended:
-	case <-time.After(moment):
+	if r := a.rank(p); r != nil { // else its world has been retired
+		select {
+		case <-r.ended:
+		case <-time.After(moment):
+		}
 	}
-	for a.tree.HasFilters(&r.tree) {
+	for a.tree.HasFilters(p) {
 		time.Sleep(moment / 5)
 	}
-	a.collector.AwaitErrors(r.proc, moment)
+	a.collector.AwaitErrors(p, moment)
 	a.exits.Flush()
-	a.send(&wire.LastWords{Proc: r.proc})
+	a.send(&wire.LastWords{Proc: p})
 }
 
 // urge does what is not to wait for finish.

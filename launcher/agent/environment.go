@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"gompiexec/launcher/guard"
+	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
 )
 
@@ -52,8 +53,13 @@ func matches(patterns []string, name string) bool {
 	})
 }
 
-// Forwardable returns the variables of this process that other hosts should get.
-func Forwardable(except []string) []string {
+// Forwardable returns the variables of this process that other hosts should get. Slurm
+// gives each host its own list of GPUs.
+func Forwardable(access wire.Access) []string {
+	var except []string
+	if access.Launcher == wire.LaunchSlurm {
+		except = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"}
+	}
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return matches(hostBound, name) || matches(except, name)
@@ -93,7 +99,10 @@ type sharedEnv struct {
 
 func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 	s := sharedEnv{inherited: environment{}}
-	s.inherited.set(os.Environ()...)
+	s.inherited.set(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains(w.job.Stale, variable) && !matches(account, name)
+	})...)
 	if w.Remote {
 		s.inherited.set(w.job.Env...)
 		if own := os.Getenv("USER"); own != "" && s.inherited["USER"] != own {

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
@@ -26,7 +26,7 @@ type rank struct {
 	offset  int // among the ranks of its command
 	binding rankmap.Binding
 	client  *pmi.Client
-	tree    tree.Rank
+	tree    *tree.Rank    // which outlives the rest
 	started chan struct{} // closed once the tree has it
 	ended   chan struct{} // closed once its end has been reported
 }
@@ -89,10 +89,9 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 		return r.execFailure(err)
 	}
 	defer unix.Close(theirs)
-	conn := r.client.Serve(socket)
+	conn := r.client.Serve(sockets.Quiet(socket))
 
 	task := &usage.Task{Step: w.ID, Rank: r.proc.Rank, Describe: r.describe}
-	r.tree = tree.Rank{Proc: &r.proc, Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(r.proc.Rank)}}
 	spec := &process.Spec{
 		Path: path, Args: args, Dir: p.dir, Env: slices.Concat(p.env, w.rankEnv(r)),
 		Files: slices.Concat([]uintptr{uintptr(stdin), uintptr(outputs[0]), uintptr(outputs[1])}, passedFiles(), []uintptr{uintptr(theirs)}),
@@ -106,7 +105,7 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 			go func() {
 				<-r.started
 				w.meter.End(task, account)
-				byUs := w.tree.Exited(&r.tree)
+				byUs := w.tree.Exited(r.tree)
 				stopFeeding()
 				conn.Drain()
 				w.exits.Add(wire.Exit{Proc: r.proc, Status: status, Stage: r.client.Leave(), ByUs: byUs})
@@ -127,7 +126,7 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 	}
 	task.PID, r.tree.PID = pid, pid
 	w.meter.Add(task)
-	w.tree.Add(&r.tree, [3]int{stdin, outputs[0], outputs[1]})
+	w.tree.Add(r.tree, [3]int{stdin, outputs[0], outputs[1]})
 	w.register(r)
 	return nil
 }

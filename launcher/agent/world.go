@@ -10,18 +10,20 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"gompiexec/apinfo"
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
 	"gompiexec/rankmap"
 	"gompiexec/topology"
 )
 
-// world is a world's ranks on this host, while they are being started.
+// world is a world's ranks on this host.
 type world struct {
 	*agent
 	*wire.World
@@ -30,16 +32,19 @@ type world struct {
 	programs       map[int]*program // by command
 	oversubscribed bool
 	warnings       []string
+	cancelled      atomic.Bool
+	started        chan struct{} // closed once no more of its ranks will be
 }
 
 // addWorld makes the world known at once, and starts its ranks in the background.
-func (a *agent) addWorld(m *wire.World) error {
-	w := &world{agent: a, World: m, size: m.Layout.Size(), programs: map[int]*program{}}
+func (a *agent) addWorld(m *wire.World) {
+	w := &world{agent: a, World: m, size: m.Layout.Size(), programs: map[int]*program{}, started: make(chan struct{})}
 	places := m.Layout.On(a.number)
 	bindings, err := w.bindings(len(places))
 	processes := make([]pmi.Process, len(places))
 	for i, place := range places {
 		w.ranks = append(w.ranks, &rank{Rank: place, proc: pmi.Proc{World: m.ID, Rank: place.Rank}, started: make(chan struct{}), ended: make(chan struct{})})
+		w.ranks[i].tree = &tree.Rank{Proc: new(w.ranks[i].proc), Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(place.Rank)}}
 		if bindings != nil {
 			w.ranks[i].binding = bindings[i]
 		}
@@ -55,12 +60,47 @@ func (a *agent) addWorld(m *wire.World) error {
 	for i, client := range a.store.AddWorld(m.World, processes, w.oversubscribed) {
 		w.ranks[i].client = client
 	}
-	if err == nil && len(places) > 0 {
-		a.name = m.Names[a.number]
+	if len(places) > 0 {
+		a.name, a.worlds[m.ID] = m.Names[a.number], w
 		a.exits.Expect(len(places))
-		a.starting.Go(w.start)
+		a.starting.Go(func() { w.start(err) })
 	}
-	return err
+}
+
+// cancel kills the ranks of a spawn that has failed.
+func (w *world) cancel() {
+	w.cancelled.Store(true)
+	<-w.started
+	ranks := make([]*tree.Rank, len(w.ranks))
+	for i, r := range w.ranks {
+		ranks[i] = r.tree
+	}
+	w.tree.KillRanks(ranks...)
+}
+
+// retire forgets a world whose ranks have all ended.
+func (a *agent) retire(id int) {
+	a.store.Retire(id)
+	w := a.worlds[id]
+	if w == nil {
+		return
+	}
+	delete(a.worlds, id)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, r := range w.ranks {
+		delete(a.all, r.proc)
+	}
+	if a.guard != nil {
+		_ = os.Remove(w.apinfoPath())
+	}
+}
+
+func (w *world) apinfoPath() string {
+	if w.ID == 0 {
+		return filepath.Join(w.guard.Dir, "apinfo")
+	}
+	return filepath.Join(w.guard.Dir, "apinfo-"+strconv.Itoa(w.ID))
 }
 
 // bindings returns the launcher's plan, or the default placement.
@@ -80,19 +120,33 @@ func (w *world) bindings(ranks int) ([]rankmap.Binding, error) {
 	return placement.Bindings, err
 }
 
-func (w *world) start() {
-	var err error
+// start takes the error of placing the ranks, if there was one.
+func (w *world) start(err error) {
+	defer close(w.started)
 	if w.StandIn != nil {
 		w.startStandIns()
-	} else if err = w.prepare(); err == nil {
+		w.send(&wire.Started{World: w.ID})
+		return
+	}
+	if err == nil {
+		err = w.prepare()
+	}
+	if err == nil {
 		err = w.guard.Mark.Apply(w.startRanks)
 	}
-	if failure := (*startError)(nil); errors.As(err, &failure) {
-		w.send(&failure.Failed)
-	} else if err != nil {
-		w.fail(err)
-	} else {
+	status := syscall.WaitStatus(unix.SIGKILL)
+	if err == nil {
 		w.send(&wire.Started{World: w.ID, Warnings: w.warnings})
+	} else {
+		failure := &startError{wire.Failed{Status: wire.StatusLaunchFailure, Cause: err.Error()}}
+		errors.As(err, &failure)
+		failure.Unstarted, status = &w.ID, syscall.WaitStatus(failure.Status<<8)
+		w.send(&failure.Failed)
+	}
+	for _, r := range w.ranks {
+		if r.tree.PID == 0 {
+			w.exits.Add(wire.Exit{Proc: r.proc, Status: status, Stage: r.client.Leave(), ByUs: true})
+		}
 	}
 	if w.ID == 0 {
 		w.feeder.Start(w.send)
@@ -110,10 +164,7 @@ func (w *world) startStandIns() {
 
 // prepare does all that can fail before any rank has started.
 func (w *world) prepare() error {
-	path := filepath.Join(w.guard.Dir, "apinfo")
-	if w.ID > 0 {
-		path += "-" + strconv.Itoa(w.ID)
-	}
+	path := w.apinfoPath()
 	data, err := describe(w.World, w.job.Apinfo).Encode()
 	if err != nil {
 		return fmt.Errorf("cannot write apinfo: %w", err)
@@ -159,13 +210,13 @@ func (w *world) startRanks(start process.StartFunc) error {
 	defer unix.Close(null)
 	if w.Remote {
 		var restore func()
-		start, restore = w.job.Limits.Impose(start)
+		start, restore = process.Limits(w.job.Limits).Impose(start)
 		defer restore()
 	}
 	var next atomic.Int64
 	failures := make([]error, min(len(w.ranks), 2*runtime.NumCPU(), maxThreads))
 	work := func(worker int) {
-		for i := next.Add(1) - 1; int(i) < len(w.ranks) && !w.killed.Load(); i = next.Add(1) - 1 {
+		for i := next.Add(1) - 1; int(i) < len(w.ranks) && !w.killed.Load() && !w.cancelled.Load(); i = next.Add(1) - 1 {
 			if failures[worker] = w.startRank(w.ranks[i], null, start); failures[worker] != nil {
 				next.Store(int64(len(w.ranks)))
 				return

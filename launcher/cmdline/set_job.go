@@ -185,8 +185,9 @@ func addLauncherArgs(p *parser, text string) error {
 
 func setFanOut(p *parser, n string) error { return setCount(&p.Access.FanOut, n, 1, machines.MaxHosts) }
 
-func setPortRange(p *parser, text string) (err error) {
-	p.Access.Ports, err = sockets.ParsePortRange(text)
+func setPortRange(p *parser, text string) error {
+	ports, err := sockets.ParsePortRange(text)
+	p.Access.Ports = wire.PortRange(ports)
 	return err
 }
 

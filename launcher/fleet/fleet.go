@@ -35,6 +35,8 @@ type Config struct {
 	// Local serves this host. It is nil in an agent, which gives back a host that
 	// it cannot reach for the launcher to try.
 	Local func(wire.Link)
+	// TakesOver has the hosts behind a lost relay run on.
+	TakesOver bool
 }
 
 // Fleet is the hosts that one process reaches, directly or through others.
@@ -45,30 +47,35 @@ type Fleet struct {
 	tasks  sync.WaitGroup
 
 	mu      sync.Mutex
-	routes  map[int]*branch
-	targets map[int]wire.Target // those left to an agent, until they say Hello
+	routes  map[wire.HostID]*branch
+	targets map[wire.HostID]wire.Target // those left to an agent, until they say Hello
+	relayed map[wire.HostID]*relayed    // if we take over
+	unended int
 }
 
 // branch is a link, and the hosts behind it that have not ended.
 type branch struct {
-	head  int
+	head  wire.HostID
 	send  func(wire.Frame)
-	hosts map[int]bool
+	hosts map[wire.HostID]bool
 }
 
 // New returns a Fleet with no hosts.
 func New(config Config) *Fleet {
-	f := &Fleet{Config: config, routes: map[int]*branch{}, targets: map[int]wire.Target{}}
+	f := &Fleet{Config: config, routes: map[wire.HostID]*branch{}, targets: map[wire.HostID]wire.Target{}, relayed: map[wire.HostID]*relayed{}}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	return f
 }
 
 // Connect reaches more hosts, and does not block. Each will send Hello or Lost.
 func (f *Fleet) Connect(targets []wire.Target) {
+	f.mu.Lock()
+	f.unended += len(targets)
+	f.mu.Unlock()
 	var remote []wire.Target
 	for _, target := range targets {
 		if f.Local != nil && f.Dialer.IsLocal(target) {
-			f.startLocal(target.Number)
+			f.startLocal(target.ID)
 		} else {
 			remote = append(remote, target)
 		}
@@ -104,13 +111,13 @@ func (f *Fleet) connectWarm(targets []wire.Target) bool {
 	if err == nil {
 		access := f.Access
 		access.FanOut = len(targets) // only the keeper's own links stay warm
-		f.serve(link, noHost, &wire.Adopt{Access: access, Targets: targets})
+		f.serve(link, wire.Keeper, &wire.Adopt{Access: access, Targets: targets})
 	}
 	return err == nil
 }
 
 func (f *Fleet) fail(target wire.Target, err error) {
-	f.Up(wire.Frame{Hosts: []int{target.Number}, Message: &wire.Lost{Cause: err.Error(), Retry: f.Local == nil}})
+	f.receive(&branch{head: target.ID}, wire.Frame{Message: &wire.Lost{Cause: err.Error(), Retry: f.Local == nil}})
 }
 
 // branchOut cuts the hosts into at most FanOut groups, and dials the first of each.
@@ -138,21 +145,21 @@ func (f *Fleet) dial(head wire.Target, rest []wire.Target) {
 	link, err := f.Dialer.Dial(f.ctx, head)
 	if err != nil {
 		if errors.Is(err, transport.ErrLocal) && f.Local != nil {
-			f.startLocal(head.Number)
+			f.startLocal(head.ID)
 		} else {
 			f.fail(head, err)
 		}
 		f.branchOut(rest)
 		return
 	}
-	f.serve(link, head.Number, &wire.Adopt{Access: f.Access, Targets: rest})
+	f.serve(link, head.ID, &wire.Adopt{Access: f.Access, Targets: rest, TakesOver: f.TakesOver, Direct: f.Local != nil})
 }
 
 // serve reads a link until it ends.
-func (f *Fleet) serve(link wire.Link, head int, adopt *wire.Adopt) {
+func (f *Fleet) serve(link wire.Link, head wire.HostID, adopt *wire.Adopt) {
 	b := f.addBranch(head, adopt.Targets, link.Send)
 	if len(adopt.Targets) > 0 {
-		link.Send(wire.Frame{Hosts: []int{head}, Message: adopt})
+		link.Send(wire.Frame{Hosts: []wire.HostID{head}, Message: adopt})
 	}
 	context.AfterFunc(f.ctx, link.Close)
 	for {
@@ -165,67 +172,94 @@ func (f *Fleet) serve(link wire.Link, head int, adopt *wire.Adopt) {
 	}
 }
 
-func (f *Fleet) startLocal(number int) {
+func (f *Fleet) startLocal(id wire.HostID) {
 	down := wire.NewQueue[wire.Frame]()
-	b := f.addBranch(number, nil, down.Put)
+	b := f.addBranch(id, nil, down.Put)
 	context.AfterFunc(f.ctx, down.Close)
 	f.tasks.Go(func() {
 		f.Local(wire.MemoryLink{In: down, Out: func(frame wire.Frame) { f.receive(b, frame) }, Done: down.Close})
 	})
 }
 
-func (f *Fleet) addBranch(head int, rest []wire.Target, send func(wire.Frame)) *branch {
+func (f *Fleet) addBranch(head wire.HostID, rest []wire.Target, send func(wire.Frame)) *branch {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	b := &branch{head: head, send: send, hosts: map[int]bool{}}
-	if head != noHost {
+	b := &branch{head: head, send: send, hosts: map[wire.HostID]bool{}}
+	if head != wire.Keeper {
 		f.routes[head], b.hosts[head] = b, true
 	}
 	for _, target := range rest {
-		f.routes[target.Number], f.targets[target.Number], b.hosts[target.Number] = b, target, true
+		f.routes[target.ID], f.targets[target.ID], b.hosts[target.ID] = b, target, true
 	}
 	return b
 }
 
 func (f *Fleet) receive(b *branch, frame wire.Frame) {
 	if len(frame.Hosts) == 0 {
-		frame.Hosts = []int{b.head}
+		frame.Hosts = []wire.HostID{b.head}
 	}
-	var retry []wire.Target
-	switch m := frame.Message.(type) {
-	case *wire.Hello:
-		f.mu.Lock()
-		delete(f.targets, frame.Hosts[0])
-		f.mu.Unlock()
-	case *wire.Done:
-		f.remove(b, frame.Hosts)
-	case *wire.Lost:
-		// A keeper may end just as we call it.
-		unreached := f.remove(b, frame.Hosts)
-		if (m.Retry || b.head == noHost) && f.Local != nil && len(unreached) == len(frame.Hosts) && f.ctx.Err() == nil {
-			retry = unreached
-		}
-	}
-	if retry == nil {
+	f.mu.Lock()
+	frame, again := f.note(b, frame)
+	f.mu.Unlock()
+	if frame.Message != nil {
 		f.Up(frame)
-	} else {
-		f.tasks.Go(func() { f.connectCold(retry) })
+	}
+	if again != nil {
+		f.tasks.Go(func() { f.connectCold(again) })
 	}
 }
 
-// remove forgets hosts that have ended, and returns those that never said Hello.
-func (f *Fleet) remove(b *branch, hosts []int) (unreached []wire.Target) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, host := range hosts {
-		if target, ok := f.targets[host]; ok {
-			unreached = append(unreached, target)
+// note returns what is to be passed up of a frame, and the hosts to dial again. The caller
+// holds f.mu.
+func (f *Fleet) note(b *branch, frame wire.Frame) (up wire.Frame, again []wire.Target) {
+	isLauncher := f.Local != nil && f.ctx.Err() == nil
+	if up = frame; f.Local != nil && f.TakesOver && !f.track(b, frame) {
+		up = wire.Frame{}
+	}
+	switch m := frame.Message.(type) {
+	case *wire.Hello:
+		delete(f.targets, frame.Hosts[0])
+		return up, nil
+	case *wire.Done:
+	case *wire.Lost:
+		unreached := f.unreached(frame.Hosts)
+		switch {
+		case !isLauncher:
+		case (m.Retry || b.head == wire.Keeper) && len(unreached) == len(frame.Hosts): // a keeper may end just as we call it
+			up, again = wire.Frame{}, unreached
+		case f.TakesOver && b.head != wire.Keeper:
+			up.Hosts, again = frame.Hosts[:1], f.takeOver(frame.Hosts, m)
 		}
+	default:
+		return up, nil
+	}
+	for _, host := range frame.Hosts {
 		delete(b.hosts, host)
 		delete(f.routes, host)
 		delete(f.targets, host)
 	}
-	return unreached
+	for _, host := range up.Hosts {
+		delete(f.relayed, host)
+		f.unended--
+	}
+	return up, again
+}
+
+// unreached returns those of the hosts that were left to an agent, and have not said Hello.
+func (f *Fleet) unreached(hosts []wire.HostID) (targets []wire.Target) {
+	for _, host := range hosts {
+		if target, ok := f.targets[host]; ok {
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
+// AllEnded reports whether every host has said Done or been lost.
+func (f *Fleet) AllEnded() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.unended == 0
 }
 
 // lose reports the hosts that a broken link leaves unfinished, its head first.
@@ -243,16 +277,25 @@ func (f *Fleet) lose(b *branch, cause error) {
 
 // Send sends a message to hosts, once over each link. Hosts that have ended
 // are passed over.
-func (f *Fleet) Send(hosts []int, m wire.Message) {
+func (f *Fleet) Send(hosts []wire.HostID, m wire.Message) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if len(f.relayed) > 0 {
+		hosts = slices.DeleteFunc(slices.Clone(hosts), func(host wire.HostID) bool {
+			r := f.relayed[host]
+			if r != nil {
+				r.keep(m)
+			}
+			return r != nil && r.resuming
+		})
+	}
 	if len(hosts) == 1 {
 		if b := f.routes[hosts[0]]; b != nil {
 			b.send(wire.Frame{Hosts: hosts, Message: m})
 		}
 		return
 	}
-	byBranch := map[*branch][]int{}
+	byBranch := map[*branch][]wire.HostID{}
 	for _, host := range hosts {
 		if b := f.routes[host]; b != nil {
 			byBranch[b] = append(byBranch[b], host)

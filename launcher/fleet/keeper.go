@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gompiexec/launcher/agent"
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/transport"
@@ -19,9 +20,6 @@ import (
 // The keeper is a process on the launching host that holds connections to warm
 // agents. To a launcher it is a relay with no ranks of its own. Whatever it cannot
 // do, such as ask for a passphrase, it gives back, and the launcher starts cold.
-
-// noHost is the keeper's number.
-const noHost = -1
 
 // helloLimit is how long a warm agent may take to answer before it is replaced.
 const helloLimit = 2 * time.Second
@@ -182,7 +180,7 @@ func (d *warmDialer) open(ctx context.Context, target wire.Target) (link wire.Li
 		k.forget(place, a)
 		return nil, wasWarm, errors.New("the warm agent does not answer")
 	}
-	return &greetedLink{link, &hello}, wasWarm, nil
+	return &warmLink{link, &hello, d.Access}, wasWarm, nil
 }
 
 // start dials in the background. The connection outlives the job that asked for it.
@@ -224,16 +222,28 @@ func (k *keeper) forget(place string, a *warmAgent) {
 	k.expire()
 }
 
-// greetedLink gives back the Hello that has been read from it.
-type greetedLink struct {
+// warmLink is one job's link to a warm agent.
+type warmLink struct {
 	wire.Link
-	hello *wire.Frame
+	hello  *wire.Frame // has been read from it, and is given back
+	access wire.Access
 }
 
-func (l *greetedLink) Receive() (wire.Frame, error) {
+func (l *warmLink) Receive() (wire.Frame, error) {
 	if hello := l.hello; hello != nil {
 		l.hello = nil
 		return *hello, nil
 	}
 	return l.Link.Receive()
+}
+
+// Send tells a job's agent of our own environment, which is that of the first job. srun and
+// other remote shells have passed it on.
+func (l *warmLink) Send(frame wire.Frame) {
+	if m, ok := frame.Message.(*wire.Job); ok {
+		job := *m
+		job.Stale = slices.DeleteFunc(agent.Forwardable(l.access), func(variable string) bool { return slices.Contains(m.Env, variable) })
+		frame.Message = &job
+	}
+	l.Link.Send(frame)
 }

@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -18,11 +20,13 @@ type Relay struct {
 	newDialer func(wire.Access) Dialer
 
 	mu      sync.Mutex
-	self    int
+	self    wire.HostID
 	fleet   *Fleet
-	adopted map[int]bool // the hosts that have not ended
-	settled sync.Cond    // when none is left, or the uplink is lost
+	adopted map[wire.HostID]bool // the hosts that have not ended
+	settled sync.Cond            // when none is left, or the uplink is lost
 	cutOff  bool
+	direct  bool // the launcher is at the other end of the uplink
+	merges  bool
 	fences  *pmi.Merger // nil if the job keeps going after failures
 	exits   *wire.ExitBatch
 	queries map[int]*gathering
@@ -30,7 +34,7 @@ type Relay struct {
 
 // NewRelay wraps an agent's link to whoever started it.
 func NewRelay(up wire.Link, newDialer func(wire.Access) Dialer) *Relay {
-	r := &Relay{up: up, newDialer: newDialer, adopted: map[int]bool{}, queries: map[int]*gathering{}}
+	r := &Relay{up: up, newDialer: newDialer, adopted: map[wire.HostID]bool{}, queries: map[int]*gathering{}}
 	r.settled.L = &r.mu
 	return r
 }
@@ -40,7 +44,7 @@ func (r *Relay) Receive() (wire.Frame, error) {
 	for {
 		frame, err := r.up.Receive()
 		if err != nil {
-			r.CutOff()
+			r.uplinkLost(err)
 			return frame, err
 		}
 		if r.route(frame) {
@@ -72,7 +76,9 @@ func (r *Relay) route(frame wire.Frame) bool {
 	case *wire.Input:
 		frame.Message = &wire.Input{Offered: m.Offered, Data: slices.Clone(m.Data)} // our own agent recycles the original
 	case *wire.Query:
-		r.gatherUsage(m.ID, len(frame.Hosts))
+		if r.merges {
+			r.gatherUsage(m.ID, len(frame.Hosts))
+		}
 	case *wire.World:
 		for _, run := range m.Layout {
 			if r.serves(run.Host) {
@@ -91,17 +97,19 @@ func (r *Relay) route(frame wire.Frame) bool {
 	return own >= 0
 }
 
-func (r *Relay) serves(host int) bool { return host == r.self || r.adopted[host] }
+func (r *Relay) serves(host int) bool {
+	return wire.HostID(host) == r.self || r.adopted[wire.HostID(host)]
+}
 
-func (r *Relay) adopt(self int, m *wire.Adopt) {
-	r.self = self
+func (r *Relay) adopt(self wire.HostID, m *wire.Adopt) {
+	r.self, r.direct, r.merges = self, m.Direct, !m.TakesOver
 	for _, target := range m.Targets {
-		r.adopted[target.Number] = true
+		r.adopted[target.ID] = true
 	}
 	send := func(m wire.Message) { r.up.Send(wire.Frame{Message: m}) }
 	r.exits = wire.NewExitBatch(send)
 	r.fences = &pmi.Merger{Serves: r.serves, Send: func(m pmi.Message) { send(&wire.PMI{Message: m}) }}
-	r.fleet = New(Config{Access: m.Access, Dialer: r.newDialer(m.Access), Up: r.Send})
+	r.fleet = New(Config{Access: m.Access, Dialer: r.newDialer(m.Access), Up: r.Send, TakesOver: m.TakesOver})
 	r.fleet.Connect(m.Targets)
 }
 
@@ -115,10 +123,12 @@ func (r *Relay) Send(frame wire.Frame) {
 	}
 	switch m := frame.Message.(type) {
 	case *wire.Exited:
-		r.exits.Add(m.Ranks...)
-		return
+		if r.merges {
+			r.exits.Add(m.Ranks...)
+			return
+		}
 	case *wire.PMI:
-		if r.fences != nil {
+		if r.fences != nil && r.merges {
 			r.fences.Handle(m.Message)
 			return
 		}
@@ -141,7 +151,7 @@ func (r *Relay) Send(frame wire.Frame) {
 // gathering is the answers to a query so far.
 type gathering struct {
 	usage wire.Usage
-	hosts []int
+	hosts []wire.HostID
 	asked int
 }
 
@@ -158,13 +168,13 @@ func (r *Relay) gatherUsage(id, hosts int) {
 }
 
 // mergeUsage reports whether the answer is in time to be merged.
-func (r *Relay) mergeUsage(hosts []int, m *wire.Usage) bool {
+func (r *Relay) mergeUsage(hosts []wire.HostID, m *wire.Usage) bool {
 	g := r.queries[m.ID]
 	if g == nil {
 		return false
 	}
 	if len(hosts) == 0 {
-		hosts = []int{r.self}
+		hosts = []wire.HostID{r.self}
 	}
 	g.usage.Report.Merge(m.Report)
 	if g.hosts = append(g.hosts, hosts...); len(g.hosts) >= g.asked {
@@ -180,7 +190,23 @@ func (r *Relay) sendUsage(id int) {
 	delete(r.queries, id)
 }
 
-// CutOff says that nobody is left to relay for, so that adopted hosts end too.
+// uplinkLost tells hosts that would outlive us if it is the launcher that has gone.
+func (r *Relay) uplinkLost(cause error) {
+	const timeToEnd = 5 * time.Second
+	r.mu.Lock()
+	abandons := r.direct && !r.merges && !errors.Is(cause, errSilent)
+	if abandons {
+		r.fleet.Send(slices.Collect(maps.Keys(r.adopted)), &wire.Abandoned{})
+	}
+	r.mu.Unlock()
+	if abandons {
+		time.AfterFunc(timeToEnd, r.CutOff)
+	} else {
+		r.CutOff()
+	}
+}
+
+// CutOff says that nobody is left to relay for, and drops the links to adopted hosts.
 func (r *Relay) CutOff() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

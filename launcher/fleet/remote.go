@@ -15,6 +15,8 @@ import (
 	"gompiexec/launcher/wire"
 )
 
+var errSilent = errors.New("the launcher's host is silent")
+
 // ServeRemote is the whole life of an agent's process. A cold launch runs its
 // job 0. A keeper leaves that idle, and opens others.
 func ServeRemote(args []string) error {
@@ -31,11 +33,11 @@ func ServeRemote(args []string) error {
 	var links sync.Map
 	serve := func(link wire.Link) {
 		jobs.Go(func() {
-			links.Store(link, nil)
-			defer links.Delete(link)
-			relay := NewRelay(link, func(access wire.Access) Dialer { return transport.NewDialer(access, nil) })
-			agent.Serve(relay, agent.Options{Remote: true, Warm: link != first})
-			relay.Close()
+			own := newSurvivor(NewRelay(link, func(access wire.Access) Dialer { return transport.NewDialer(access, nil) }))
+			links.Store(own, nil)
+			defer links.Delete(own)
+			agent.Serve(own, agent.Options{Remote: true, Warm: link != first})
+			own.Close()
 		})
 	}
 	serve(first)
@@ -53,9 +55,9 @@ func ServeRemote(args []string) error {
 	silent := make(chan struct{})
 	watch := func(limit time.Duration) {
 		// sshd would keep our stdin open for hours.
-		if uplink.AwaitSilence(context.Background(), limit) {
+		if !watching.Swap(true) && uplink.AwaitSilence(context.Background(), limit) {
 			close(silent)
-			mux.End(errors.New("the launcher's host is silent"))
+			mux.End(errSilent)
 		}
 	}
 	hungUp := make(chan struct{})
@@ -65,8 +67,11 @@ func ServeRemote(args []string) error {
 			if opened != nil {
 				serve(opened)
 			}
-			if job, ok := frame.Message.(*wire.Job); ok && !watching.Swap(true) {
-				go watch(job.HostTimeout)
+			switch m := frame.Message.(type) {
+			case *wire.Job:
+				go watch(m.HostTimeout)
+			case *wire.Resume:
+				go watch(m.Limit)
 			}
 		})
 	}()

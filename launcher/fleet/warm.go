@@ -85,7 +85,7 @@ func StopWarm() error {
 	for _, name := range names {
 		if conn, err := sockets.Dial(name); err == nil {
 			link := wire.NewLink(conn)
-			link.Send(wire.Frame{Hosts: []int{noHost}, Message: &wire.Finish{}})
+			link.Send(wire.Frame{Hosts: []wire.HostID{wire.Keeper}, Message: &wire.Finish{}})
 			_, _ = link.Receive()
 			link.Close()
 		}

@@ -27,11 +27,21 @@ func newestPID() int {
 		return 0
 	}
 	defer unix.Close(fd)
+	if !kernelTells(fd) {
+		return 0
+	}
 	var buffer [128]byte
 	n, _ := unix.Read(fd, buffer[:])
 	load := bytes.TrimSpace(buffer[:max(n, 0)])
 	pid, _ := strconv.Atoi(string(load[bytes.LastIndexByte(load, ' ')+1:]))
 	return pid
+}
+
+// kernelTells reports whether a file is the kernel's own. In some containers a daemon
+// makes it up, seconds late.
+func kernelTells(fd int) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
 }
 
 // spans reports whether all processes that were started between two moments have
@@ -41,15 +51,17 @@ func (from Moment) spans(to Moment) bool {
 	return from.pid > 0 && to.time.Sub(from.time) <= maxAge && to.pid >= from.pid && to.pid <= from.pid+maxPIDs
 }
 
-// Processes returns the marked processes in order, zombies included. None is
-// older than began, which spares a short job the listing of /proc.
-func (m Mark) Processes(began Moment) (pids []int) {
-	self := os.Getpid()
-	checked, now := began, Now()
-	if !began.spans(now) || now.pid == began.pid { // a sandbox may never change the number
-		pids = slices.DeleteFunc(allProcesses(), func(pid int) bool { return pid == self || !m.isOn(pid) })
-		checked, now = now, Now()
+// Processes returns the marked processes in order, zombies included, and the moment that
+// they are of. It takes those of an earlier moment, which spare it the listing of /proc
+// if that was a short while ago.
+func (m Mark) Processes(earlier []int, checked Moment) ([]int, Moment) {
+	self, now := os.Getpid(), Now()
+	pids := slices.Clone(earlier)
+	if !checked.spans(now) {
+		pids, checked = allProcesses(), now
 	}
+	pids = slices.DeleteFunc(pids, func(pid int) bool { return pid == self || !m.isOn(pid) })
+	now = Now()
 	// A process may have forked and ended before we came to it.
 	const maxPasses = 8
 	for pass := 0; pass < maxPasses && checked.spans(now) && checked.pid < now.pid; pass++ {
@@ -61,7 +73,7 @@ func (m Mark) Processes(began Moment) (pids []int) {
 		checked, now = now, Now()
 	}
 	slices.Sort(pids)
-	return slices.Compact(pids)
+	return slices.Compact(pids), checked
 }
 
 // InGroup returns the processes of a process group.

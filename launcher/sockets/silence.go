@@ -50,20 +50,20 @@ func AwaitSilence(ctx context.Context, local, remote netip.AddrPort, limit time.
 		return segments != before || segments == 0
 	}
 	// The outage may have begun a whole probe interval after the last segment.
-	for deadline := limit + ProbeInterval(limit) - knockTime; ; {
+	for deadline := limit + ProbeInterval(limit) - dialTime; ; {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-ticker.C:
 		}
 		if quiet += tick; heard() {
-			quiet, deadline = 0, limit+ProbeInterval(limit)-knockTime
+			quiet, deadline = 0, limit+ProbeInterval(limit)-dialTime
 		}
 		if quiet < deadline {
 			continue
 		}
 		// After an outage, TCP may go on backing off for minutes.
-		if answered := knock(ctx, remote); !heard() && (!answered || quiet > limit+maxBackoff) {
+		if answered := answersDial(ctx, remote); !heard() && (!answered || quiet > limit+maxBackoff) {
 			return ctx.Err() == nil
 		}
 		ping()
@@ -71,12 +71,12 @@ func AwaitSilence(ctx context.Context, local, remote netip.AddrPort, limit time.
 	}
 }
 
-// knockTime covers a SYN and its first repeat, one second later.
-const knockTime = 1300 * time.Millisecond
+// dialTime covers a SYN and its first repeat, one second later.
+const dialTime = 1300 * time.Millisecond
 
-// knock reports whether a new connection to the address is accepted or refused.
-func knock(ctx context.Context, address netip.AddrPort) bool {
-	ctx, cancel := context.WithTimeout(ctx, knockTime)
+// answersDial reports whether a new connection to the address is accepted or refused.
+func answersDial(ctx context.Context, address netip.AddrPort) bool {
+	ctx, cancel := context.WithTimeout(ctx, dialTime)
 	defer cancel()
 	for ctx.Err() == nil {
 		conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, address)

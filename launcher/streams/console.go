@@ -27,35 +27,39 @@ type Options struct {
 
 // Events is how a Console reports. The functions must not block.
 type Events struct {
-	Taken  func(host int, m *wire.OutputTaken)
+	Taken  func(host wire.HostID, m *wire.OutputTaken)
 	Failed func(name string, err error)
 }
 
-// Console writes the ranks' output, and our own messages. Its methods are for
-// one goroutine, and never wait for a reader.
+// Console writes the ranks' output, and our own messages. Its methods are for one
+// goroutine and never block, but for Create and CloseFiles, which others may call.
 type Console struct {
 	options   Options
 	events    Events
 	settings  wire.OutputSettings
 	own       [2]*sink
-	files     map[fileID]*sink
-	paths     map[string]*sink
-	routes    map[pmi.Proc][2]*sink // to files
 	abandoned bool
 
 	writers atomic.Int32
 	idle    chan struct{}
 	closing chan struct{}
 
-	mu   sync.Mutex
-	owed map[account]int // written, but not yet given back
+	endOutput func()
+
+	opening sync.Mutex // is held while a file may block
+	paths   map[string]*sink
+
+	mu     sync.Mutex
+	files  map[fileID]*sink
+	routes map[pmi.Proc][2]*sink // to files
+	owed   map[account]int       // written, but not yet given back
 }
 
 type fileID struct{ device, inode uint64 }
 
 // account is the window of one stream of one host.
 type account struct {
-	host   int
+	host   wire.HostID
 	stream wire.Stream
 }
 
@@ -65,6 +69,7 @@ func NewConsole(options Options, events Events) *Console {
 		options: options, events: events, idle: make(chan struct{}, 1), closing: make(chan struct{}),
 		files: map[fileID]*sink{}, paths: map[string]*sink{}, routes: map[pmi.Proc][2]*sink{}, owed: map[account]int{},
 	}
+	c.endOutput = sync.OnceFunc(func() { close(c.closing) })
 	for stream, fd := range [...]int{unix.Stdout, unix.Stderr} {
 		c.own[stream] = c.sinkFor(streamNames[stream], destination{fd: fd, keepOpen: true})
 		if size, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ); err == nil {
@@ -96,6 +101,8 @@ func (c *Console) sinkFor(name string, file destination) *sink {
 	}
 	file.keepOpen = len(c.files) < maxOpen || probe >= 0
 	_ = file.release()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.files[id] = &sink{console: c, name: name, file: file, probe: probe, more: make(chan struct{}, 1)}
 	return c.files[id]
 }
@@ -117,6 +124,8 @@ func (c *Console) HasFiles() bool { return c.options.Files != [2]Pattern{} }
 // Create makes a rank's output files, empty, so that a bad name fails the job
 // before it starts.
 func (c *Console) Create(o Origin) error {
+	c.opening.Lock()
+	defer c.opening.Unlock()
 	var route [2]*sink
 	for stream, pattern := range c.options.Files {
 		if pattern == "" || c.options.Merged && stream == int(wire.Stderr) {
@@ -136,6 +145,8 @@ func (c *Console) Create(o Origin) error {
 		}
 		route[stream] = c.paths[path]
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.routes[o.Proc] = route
 	return nil
 }
@@ -148,7 +159,10 @@ func (c *Console) Write(o Origin, m *wire.Output) {
 	i := item{Output: m, arrived: time.Now()}
 	i.label = c.options.Label.expand(o, m.Stream, i.arrived)
 	sinks := []*sink{c.own[m.Stream]}
-	if file := c.routes[m.Proc][m.Stream]; file != nil && c.options.Echo {
+	c.mu.Lock()
+	file := c.routes[m.Proc][m.Stream]
+	c.mu.Unlock()
+	if file != nil && c.options.Echo {
 		sinks = append(sinks, file)
 	} else if file != nil {
 		sinks[0] = file
@@ -211,11 +225,11 @@ func (c *Console) writerDone() {
 	}
 }
 
-// EndOfOutput says that no more lines will be completed. Call it once.
-func (c *Console) EndOfOutput() { close(c.closing) }
+// EndOfOutput says that no more lines will be completed.
+func (c *Console) EndOfOutput() { c.endOutput() }
 
 // Abandon drops all further output of ranks, and opens every window for good.
-func (c *Console) Abandon(hosts []int) {
+func (c *Console) Abandon(hosts []wire.HostID) {
 	c.abandoned = true
 	for _, host := range hosts {
 		for stream := range streamNames {
@@ -224,9 +238,19 @@ func (c *Console) Abandon(hosts []int) {
 	}
 }
 
-// CloseFiles closes the output files. The Console must not be Busy.
+// CloseFiles closes the output files that have all been written. It leaves them all to our
+// exit if one is still being opened.
 func (c *Console) CloseFiles() {
+	if !c.opening.TryLock() {
+		return
+	}
+	defer c.opening.Unlock()
 	for _, s := range c.paths {
-		s.check(s.file.close())
+		s.mu.Lock()
+		idle := !s.running && s != c.own[wire.Stdout] && s != c.own[wire.Stderr]
+		s.mu.Unlock()
+		if idle {
+			s.check(s.file.close())
+		}
 	}
 }

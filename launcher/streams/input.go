@@ -28,16 +28,16 @@ type Forwarder struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	sent     int
-	taken    map[int]int // by host, for those that want more
-	atOldest int         // how many hosts have taken only oldest
+	taken    map[wire.HostID]int // by host, for those that want more
+	atOldest int                 // how many hosts have taken only oldest
 	oldest   int
 	offered  int // bytes that are sent, and still in stdin
 	consumed int // bytes of the offer that are not
 }
 
 // Forward starts to read stdin. Nothing waits for it: a read may never return.
-func Forward(hosts []int, send func(*wire.Input), failed func(error)) *Forwarder {
-	f := &Forwarder{taken: map[int]int{}, atOldest: len(hosts)}
+func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *Forwarder {
+	f := &Forwarder{taken: map[wire.HostID]int{}, atOldest: len(hosts)}
 	f.changed.L = &f.mu
 	for _, host := range hosts {
 		f.taken[host] = 0
@@ -110,7 +110,7 @@ func (f *Forwarder) awaitRoom(n int) bool {
 }
 
 // Taken takes a host's answer.
-func (f *Forwarder) Taken(host int, m *wire.InputTaken) {
+func (f *Forwarder) Taken(host wire.HostID, m *wire.InputTaken) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	before, wanted := f.taken[host]

@@ -32,7 +32,7 @@ func (p Pattern) Check() error {
 // Origin is where output comes from.
 type Origin struct {
 	Proc     pmi.Proc
-	Host     int
+	Host     wire.HostID
 	HostName string
 }
 

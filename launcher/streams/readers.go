@@ -1,6 +1,8 @@
 package streams
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +27,10 @@ type reading struct {
 // ReaderIsStuck is for calls that are a tick apart, while the job ends. Without patience,
 // a reader that is merely slow counts as stuck too.
 func (c *Console) ReaderIsStuck(tick time.Duration, patient bool) (stuck bool) {
-	for _, s := range c.files {
+	c.mu.Lock()
+	sinks := slices.Collect(maps.Values(c.files))
+	c.mu.Unlock()
+	for _, s := range sinks {
 		r := &s.reading
 		s.mu.Lock()
 		blocked := s.running

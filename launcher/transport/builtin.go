@@ -19,8 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gompiexec/launcher/sockets"
-	"gompiexec/launcher/transport/sshconfig"
 	"gompiexec/launcher/wire"
+	"gompiexec/sshconfig"
 )
 
 // The built-in client is the fast path. Hydra pays for an OpenSSH process and a

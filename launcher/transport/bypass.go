@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"gompiexec/launcher/sockets"
-	"gompiexec/launcher/transport/sealed"
+	"gompiexec/launcher/transport/encrypted"
 	"gompiexec/launcher/wire"
 )
 
@@ -128,7 +128,7 @@ func (c *bypassCaller) count(f wire.Frame) {
 func (c *bypassCaller) Receive() (wire.Frame, error) {
 	for {
 		f, err := c.in.Receive()
-		if err != nil && c.in != c.first && !errors.Is(err, sealed.ErrForged) {
+		if err != nil && c.in != c.first && !errors.Is(err, encrypted.ErrForged) {
 			// The session knows the cause, and ends only when the host has cleaned up.
 			c.Close()
 			_, err = c.first.Receive()
@@ -170,7 +170,7 @@ func (c *bypassCaller) call(port uint16) {
 type bypassListener struct {
 	*bypassedLink
 	address netip.Addr // that SSH came to
-	conn    *sealed.Conn
+	conn    *encrypted.Conn
 }
 
 func (l *bypassListener) Receive() (wire.Frame, error) {
@@ -192,14 +192,14 @@ func (l *bypassListener) Receive() (wire.Frame, error) {
 }
 
 func (l *bypassListener) listen(m *wire.Bypass) {
-	listener, err := m.Among.Listen(l.address)
+	listener, err := sockets.PortRange(m.Among).Listen(l.address)
 	if err != nil {
 		return
 	}
 	l.Send(wire.Frame{Message: &wire.Bypass{Port: tcpAddress(listener.Addr()).Port()}})
 	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
-	conn, err := sealed.Await(ctx, listener, m.Secret)
+	conn, err := encrypted.Await(ctx, listener, m.Secret)
 	if err != nil {
 		return
 	}

@@ -18,10 +18,10 @@ import (
 
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
-	"gompiexec/launcher/transport/sshconfig"
 	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
+	"gompiexec/sshconfig"
 )
 
 // command is a local program that runs something on other hosts.

@@ -18,9 +18,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gompiexec/launcher/transport/sshconfig"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
+	"gompiexec/sshconfig"
 )
 
 // ErrLocal is the answer for this host, whose agent the caller runs itself.

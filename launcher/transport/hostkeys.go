@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	xknownhosts "golang.org/x/crypto/ssh/knownhosts"
 
-	"gompiexec/launcher/transport/sshconfig"
+	"gompiexec/sshconfig"
 )
 
 var (

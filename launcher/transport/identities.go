@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"gompiexec/launcher/transport/sshconfig"
+	"gompiexec/sshconfig"
 )
 
 // keyring loads each key once, for all hosts.
@@ -36,7 +36,7 @@ func (d *Dialer) signers(ctx context.Context, config sshconfig.Host) []ssh.Signe
 		k.agents, k.files = map[string][]ssh.Signer{}, map[string]ssh.Signer{}
 	}
 	if _, loaded := k.agents[config.AgentSocket]; !loaded {
-		k.agents[config.AgentSocket] = agentSigners(ctx, config.AgentSocket)
+		k.agents[config.AgentSocket] = agentSigners(config.AgentSocket)
 	}
 	others := slices.Clone(k.agents[config.AgentSocket])
 
@@ -79,7 +79,9 @@ func signatureAlgorithms(key ssh.PublicKey) []string {
 
 func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
 
-func agentSigners(ctx context.Context, socket string) []ssh.Signer {
+// agentSigners leaves the connection open for as long as the signers are kept. It serves
+// every later login, whatever became of the first.
+func agentSigners(socket string) []ssh.Signer {
 	if socket == "" {
 		return nil
 	}
@@ -87,7 +89,6 @@ func agentSigners(ctx context.Context, socket string) []ssh.Signer {
 	if err != nil {
 		return nil
 	}
-	context.AfterFunc(ctx, func() { conn.Close() })
 	signers, _ := agent.NewClient(conn).Signers()
 	return signers
 }

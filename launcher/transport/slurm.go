@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
 )
@@ -90,7 +91,7 @@ func (d *Dialer) runStep(ctx context.Context, names []string, gpus gpuRequest, s
 			cancel(err)
 		}
 	}()
-	c := d.srun(names, gpus, startScript(modeListen), []string{secretVariable + "=" + secret, portsVariable + "=" + d.Ports.String()})
+	c := d.srun(names, gpus, startScript(modeListen), []string{secretVariable + "=" + secret, portsVariable + "=" + sockets.PortRange(d.Ports).String()})
 	var reason string
 	starting := new(atomic.Bool)
 	starting.Store(true)

@@ -11,7 +11,7 @@ import (
 	"os"
 
 	"gompiexec/launcher/sockets"
-	"gompiexec/launcher/transport/sealed"
+	"gompiexec/launcher/transport/encrypted"
 	"gompiexec/launcher/wire"
 )
 
@@ -35,11 +35,11 @@ func (d *Dialer) dialWaiting(ctx context.Context, agent *wire.WaitingAgent) (wir
 }
 
 // call connects to an agent that listens, for as long as ctx lasts. If it fails, it cancels.
-func (d *Dialer) call(ctx context.Context, cancel context.CancelCauseFunc, address netip.AddrPort, secret string) (conn *sealed.Conn, err error) {
+func (d *Dialer) call(ctx context.Context, cancel context.CancelCauseFunc, address netip.AddrPort, secret string) (conn *encrypted.Conn, err error) {
 	tcp, err := d.connect(ctx, address, 0)
 	if err == nil {
 		defer d.limit(cancel, "no answer within %v")()
-		conn, err = sealed.Call(tcp, secret)
+		conn, err = encrypted.Call(tcp, secret)
 	}
 	if err != nil {
 		cancel(err)
@@ -51,7 +51,7 @@ func (d *Dialer) call(ctx context.Context, cancel context.CancelCauseFunc, addre
 // calledAgent hangs up at the end of the stream, which the agent waits for.
 type calledAgent struct {
 	ctx context.Context
-	*sealed.Conn
+	*encrypted.Conn
 }
 
 func (a calledAgent) Read(data []byte) (int, error) {
@@ -59,7 +59,7 @@ func (a calledAgent) Read(data []byte) (int, error) {
 	if err == nil {
 		return n, nil
 	}
-	if a.Drop(); errors.Is(err, sealed.ErrForged) {
+	if a.Drop(); errors.Is(err, encrypted.ErrForged) {
 		return n, err
 	}
 	return n, cmp.Or(context.Cause(a.ctx), errLost)
@@ -93,7 +93,7 @@ func awaitCall() (*Uplink, error) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		cancel(errors.New("the launcher has gone"))
 	}()
-	conn, err := sealed.Await(ctx, listener, secret)
+	conn, err := encrypted.Await(ctx, listener, secret)
 	if err != nil {
 		return nil, err
 	}

@@ -70,13 +70,16 @@ func (r *Rank) atWork(m *member) bool {
 	return m.busy || r.remains.children.samples != nil && r.remains.children.working(quietTime)
 }
 
-// KillRank kills one rank, and leaves its filters for the end of the job.
-func (t *Tree) KillRank(r *Rank) {
+// KillRanks kills some ranks, and leaves their filters for the end of the job.
+func (t *Tree) KillRanks(ranks ...*Rank) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	members := t.look()
-	r.remains.doom(nil, time.Now(), nil)
-	t.end(members, those(members, func(m *member) bool { return m.owner == r && m.plain() }), unix.SIGKILL)
+	members, doomed := t.look(), map[*Rank]bool{}
+	for _, r := range ranks {
+		r.remains.doom(nil, time.Now(), nil)
+		doomed[r] = true
+	}
+	t.end(members, those(members, func(m *member) bool { return doomed[m.owner] && m.plain() }), unix.SIGKILL)
 }
 
 // Hurry ends the grace of what ranks have left, and gives their filters only a moment.
@@ -107,7 +110,7 @@ func (t *Tree) Finish() {
 // Sweep ends the processes of a job whose agent has died.
 func Sweep(mark process.Mark) {
 	t := New(Config{Mark: mark, Stalled: func() bool { return false }, Report: func(*wire.Remains) {}})
-	t.began, t.streams = process.Moment{}, nil
+	t.listedAt, t.streams = process.Moment{}, nil
 	t.Kill(true)
 	// The guard may have stopped them all, to make room for us.
 	members := t.look()

@@ -61,7 +61,8 @@ func (t *Tree) look() []*member {
 
 // list returns the marked processes, and the first processes that have shed the mark.
 func (t *Tree) list() []int {
-	pids := t.Mark.Processes(t.began)
+	var pids []int
+	pids, t.listedAt = t.Mark.Processes(t.listed, t.listedAt)
 	for pid, r := range t.ranks {
 		if !r.exited {
 			pids = append(pids, pid)

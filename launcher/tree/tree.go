@@ -32,16 +32,16 @@ type Config struct {
 // Tree is the processes of one job on this host.
 type Tree struct {
 	Config
-	began process.Moment
 
-	mu      sync.Mutex
-	ranks   map[int]*Rank  // by the pid of the first process
-	streams map[file]bool  // that we gave to ranks; nil if the agent that knew is dead
-	listed  []int          // the pids of the last look, in order
-	owners  map[id]*Rank   // as of the last look
-	strays  *Rank          // owns the orphans that show no sign of their rank
-	passed  *passedSignal  // the signal that is ending the job, if any
-	awaited map[*Rank]bool // by AwaitEnd
+	mu       sync.Mutex
+	ranks    map[int]*Rank // by the pid of the first process
+	streams  map[file]bool // that we gave to ranks; nil if the agent that knew is dead
+	listedAt process.Moment
+	listed   []int          // the pids of the last look, in order
+	owners   map[id]*Rank   // as of the last look
+	strays   *Rank          // owns the orphans that show no sign of their rank
+	passed   *passedSignal  // the signal that is ending the job, if any
+	awaited  map[*Rank]bool // by AwaitEnd
 	ending
 }
 
@@ -73,7 +73,7 @@ const (
 // New returns a Tree for processes that have yet to start.
 func New(config Config) *Tree {
 	return &Tree{
-		Config: config, began: process.Now(), ranks: map[int]*Rank{}, streams: map[file]bool{}, strays: &Rank{exited: true},
+		Config: config, listedAt: process.Now(), ranks: map[int]*Rank{}, streams: map[file]bool{}, strays: &Rank{exited: true},
 		awaited: map[*Rank]bool{}, ending: ending{woken: make(chan struct{}, 1)},
 	}
 }
@@ -137,11 +137,11 @@ func (t *Tree) Processes() map[int][]int {
 
 // HasFilters reports whether a rank has a filter that will write the last of its
 // output without waiting for other ranks.
-func (t *Tree) HasFilters(r *Rank) bool {
+func (t *Tree) HasFilters(p pmi.Proc) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, m := range t.look() {
-		if m.owner == r && (m.draining || m.reader && t.finishing) {
+		if m.owner != t.strays && *m.owner.Proc == p && (m.draining || m.reader && t.finishing) {
 			return true
 		}
 	}

@@ -26,7 +26,8 @@ var kinds = [...]Message{
 	(*Exited)(nil), (*Signal)(nil), (*Suspended)(nil), (*Ping)(nil), (*Finish)(nil), (*Done)(nil),
 	(*Bindings)(nil), (*Adopt)(nil), (*Lost)(nil), (*AskIdle)(nil), (*Idle)(nil), (*Query)(nil), (*Usage)(nil),
 	(*Open)(nil), (*Hangup)(nil), (*Bypass)(nil), (*Moved)(nil),
-	(*Disconnected)(nil), (*AskLastWords)(nil), (*LastWords)(nil), (*Remains)(nil),
+	(*Disconnected)(nil), (*AskLastWords)(nil), (*LastWords)(nil), (*Remains)(nil), (*Cancel)(nil), (*Retire)(nil),
+	(*Resumable)(nil), (*Acknowledged)(nil), (*Resume)(nil), (*Abandoned)(nil),
 }
 
 func (*Output) message()       {}
@@ -62,18 +63,24 @@ func (*Disconnected) message() {}
 func (*AskLastWords) message() {}
 func (*LastWords) message()    {}
 func (*Remains) message()      {}
+func (*Cancel) message()       {}
+func (*Retire) message()       {}
+func (*Resumable) message()    {}
+func (*Acknowledged) message() {}
+func (*Resume) message()       {}
+func (*Abandoned) message()    {}
 
 // Frame is a message with its hosts: going down, those that it is for, and
 // going up, those that it is from.
 type Frame struct {
 	Job     int // on a link that a Mux shares
-	Hosts   []int
+	Hosts   []HostID
 	Message Message
 }
 
 const (
 	headerSize  = 13
-	maxPartSize = 1 << 29 // a length made of text is larger
+	maxPartSize = 1 << 29 // four bytes of text, as from a shell's start-up file, read as more than this
 )
 
 var errGarbled = errors.New("the connection carries something other than our messages")
@@ -157,12 +164,12 @@ func ReadFrame(r io.Reader) (f Frame, err error) {
 		if n <= 0 {
 			return f, errGarbled
 		}
-		f.Hosts, hosts = append(f.Hosts, int(host)), hosts[n:]
+		f.Hosts, hosts = append(f.Hosts, HostID(host)), hosts[n:]
 	}
 	if len(f.Hosts) == 0 {
 		return f, errGarbled
 	}
-	f.Job, f.Hosts = f.Hosts[0], f.Hosts[1:]
+	f.Job, f.Hosts = int(f.Hosts[0]), f.Hosts[1:]
 	f.Message = reflect.New(reflect.TypeOf(kinds[header[0]]).Elem()).Interface().(Message)
 	if decoding().Unmarshal(parts[1], f.Message) != nil {
 		return f, errGarbled

@@ -18,7 +18,7 @@ type Link interface {
 }
 
 // Queue passes items to one reader, and has no limit.
-type Queue[T Frame | []byte] struct {
+type Queue[T any] struct {
 	mu     sync.Mutex
 	items  []T
 	closed bool
@@ -26,7 +26,7 @@ type Queue[T Frame | []byte] struct {
 }
 
 // NewQueue returns an empty queue.
-func NewQueue[T Frame | []byte]() *Queue[T] {
+func NewQueue[T any]() *Queue[T] {
 	return &Queue[T]{ready: make(chan struct{}, 1)}
 }
 

@@ -11,14 +11,37 @@ import (
 	"syscall"
 	"time"
 
-	"gompiexec/launcher/process"
-	"gompiexec/launcher/sockets"
-	"gompiexec/launcher/transport/sshconfig"
 	"gompiexec/machines"
 	"gompiexec/pmi"
 	"gompiexec/rankmap"
+	"gompiexec/sshconfig"
 	"gompiexec/usage"
 )
+
+// HostID numbers the hosts of a job, in the order that they were dialled. The layouts of
+// its worlds use the same numbers.
+type HostID int
+
+// Keeper is the ID of the process that holds warm agents. It relays, and has no ranks.
+const Keeper HostID = -1
+
+// HostIDs converts the hosts of a layout.
+func HostIDs(hosts []int) []HostID {
+	ids := make([]HostID, len(hosts))
+	for i, host := range hosts {
+		ids[i] = HostID(host)
+	}
+	return ids
+}
+
+// PortRange is the TCP ports that a firewall lets through. The zero value is any.
+type PortRange struct{ First, Last uint16 }
+
+// Limits is soft resource limits, and a umask.
+type Limits struct {
+	Soft  map[int]uint64
+	Umask int
+}
 
 // Hello is an agent's first message.
 type Hello struct {
@@ -40,10 +63,10 @@ type Access struct {
 	// Allocated, if not nil, is the only hosts that the launcher can reach, in
 	// lower case. Others get SSH.
 	Allocated map[string]bool
-	Ports     sockets.PortRange // that agents may listen on
-	SSHOnly   bool              // bulk data too stays inside SSH
-	KeepWarm  time.Duration     // how long agents wait for another job
-	FanOut    int               // the most hosts that one process dials, if others can do the rest
+	Ports     PortRange     // that agents may listen on
+	SSHOnly   bool          // bulk data too stays inside SSH
+	KeepWarm  time.Duration // how long agents wait for another job
+	FanOut    int           // the most hosts that one process dials, if others can do the rest
 }
 
 // Launcher is a way to start an agent.
@@ -80,7 +103,7 @@ func (l Launcher) Program() string {
 
 // Target is a host to reach.
 type Target struct {
-	Number int // by which frames name it
+	ID HostID
 	machines.Host
 	Waiting   *WaitingAgent // set if its agent has been started by a batch system
 	Delegated *Delegation   // set if an agent is to log in to it
@@ -100,6 +123,9 @@ type Delegation struct {
 type Adopt struct {
 	Access  Access
 	Targets []Target
+	// TakesOver says that the hosts are to outlive this relay. It then merges nothing.
+	TakesOver bool
+	Direct    bool // the launcher itself asks
 }
 
 // Lost says that the frame's hosts were not reached, or are out of reach now.
@@ -118,10 +144,12 @@ type Hardware struct{ rankmap.Host }
 
 // Job is what holds for every rank that an agent will start.
 type Job struct {
-	ID          string
-	Env         []string // the launcher's, less what is bound to its host
+	ID  string
+	Env []string // the launcher's, less what is bound to its host
+	// Stale is variables of an earlier job, which a warm agent may have inherited.
+	Stale       []string
 	Unset       []string // variables that ranks do not inherit; NAME* is a prefix
-	Limits      process.Limits
+	Limits      Limits
 	Interface   string // whose address is each host's netname, if not empty
 	FinalUsage  bool
 	KeepGoing   bool
@@ -194,7 +222,16 @@ type Failed struct {
 	Status int
 	Proc   *pmi.Proc // the rank that it concerns, if any
 	Cause  string    // continues "rank 3 on node2 (./app) ", or "node2: "
+	// Unstarted is the world that could not be started, if it is that. An Exit follows for
+	// each of its ranks here.
+	Unstarted *int
 }
+
+// Cancel kills the ranks of one world.
+type Cancel struct{ World int }
+
+// Retire says that all ranks of a world have ended.
+type Retire struct{ World int }
 
 // The exit statuses that are ours, not a rank's.
 const (
@@ -327,12 +364,35 @@ type Hangup struct{}
 // place of this link. The agent's answer has the port.
 type Bypass struct {
 	Secret string
-	Among  sockets.PortRange
+	Among  PortRange
 	Port   uint16
 }
 
 // Moved is the last message on a link that a Bypass replaces.
 type Moved struct{}
+
+// Resumable tells an agent behind a relay to outlive that relay for the limit, and wait
+// for Resume on the socket. From here on, both ends count the frames that they
+// get, and keep those that they send until they are Acknowledged.
+type Resumable struct {
+	Socket string
+	Limit  time.Duration
+}
+
+// Acknowledged says how many frames have arrived.
+type Acknowledged struct{ Frames int }
+
+// Resume has a new agent join the launcher to the one that waits on its host, which
+// answers in kind. Each then sends again what the other has not got.
+type Resume struct {
+	Socket string
+	Limit  time.Duration // of silence
+	Direct bool          // no relay is between the launcher and the new agent
+	Frames int           // that have arrived
+}
+
+// Abandoned tells an agent that the launcher has gone, so that no Resume will come.
+type Abandoned struct{}
 
 // Ping is traffic that shows whether the other end still has the connection.
 type Ping struct{}

@@ -24,7 +24,7 @@ func TestEveryMessageSurvives(t *testing.T) {
 		}
 	}
 	for _, m := range messages {
-		sent := Frame{Job: 3, Hosts: []int{-1, 70000}, Message: m}
+		sent := Frame{Job: 3, Hosts: []HostID{-1, 70000}, Message: m}
 		if got, err := ReadFrame(bytes.NewReader(encode(t, sent))); err != nil || !reflect.DeepEqual(got, sent) {
 			t.Errorf("%#v comes back as %#v, %v", m, got.Message, err)
 		}

@@ -1,4 +1,4 @@
-package pmi
+package sockets
 
 import (
 	"errors"
@@ -10,20 +10,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// quietSocket is a Unix socket that halves the context switches of a request.
+// Conn is a rank's connection to us.
+type Conn struct{ *os.File }
+
+// Shutdown has reads end after what has been sent so far, whoever holds the other end.
+func (c Conn) Shutdown() {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
+}
+
+// QuietConn is a Unix socket that halves the context switches of a request.
 // Taking data out of such a socket wakes its sender, even one that sleeps in a
 // read for our reply. So this only peeks, and takes the data out when it has
 // nothing more to read: by then the reply has woken the rank anyway.
-type quietSocket struct {
-	*os.File
-	raw    syscall.RawConn
-	peeked int // bytes that we have seen, and that are still in the socket
-	sender int // the pid that sent the last of them
+type QuietConn struct {
+	Conn
+	raw    syscall.RawConn // nil where the kernel cannot peek onward
+	peeked int             // bytes that we have seen, and that are still in the socket
+	sender int             // the pid that sent the last of them
 }
 
-// quiet returns the socket as it is where the kernel cannot peek onward. The rank must
-// not have sent anything yet.
-func quiet(socket *os.File) io.ReadWriter {
+// Quiet takes a socket on which nothing has been sent yet.
+func Quiet(socket *os.File) *QuietConn {
 	raw, err := socket.SyscallConn()
 	if err == nil {
 		_ = raw.Control(func(fd uintptr) {
@@ -31,12 +40,18 @@ func quiet(socket *os.File) io.ReadWriter {
 		})
 	}
 	if err != nil {
-		return socket
+		raw = nil
 	}
-	return &quietSocket{File: socket, raw: raw}
+	return &QuietConn{Conn: Conn{socket}, raw: raw}
 }
 
-func (s *quietSocket) Read(data []byte) (n int, err error) {
+// Sender returns the pid that sent what was read last, or 0.
+func (s *QuietConn) Sender() int { return s.sender }
+
+func (s *QuietConn) Read(data []byte) (n int, err error) {
+	if s.raw == nil {
+		return s.File.Read(data)
+	}
 	const maxPeeked = 2048 // so that the rank's side never fills
 	err = s.raw.Read(func(fd uintptr) bool {
 		if s.peeked > maxPeeked {
@@ -54,14 +69,14 @@ func (s *quietSocket) Read(data []byte) (n int, err error) {
 	return n, err
 }
 
-func (s *quietSocket) takeOut(fd uintptr, scratch []byte) {
+func (s *QuietConn) takeOut(fd uintptr, scratch []byte) {
 	for taken := 1; s.peeked > 0 && taken > 0; s.peeked -= taken {
 		taken, _ = s.receive(fd, scratch[:min(len(scratch), s.peeked)], 0)
 	}
 }
 
 // receive cannot block, so the runtime need not stand by to replace its thread.
-func (s *quietSocket) receive(fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
+func (s *QuietConn) receive(fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
 	var control struct {
 		unix.Cmsghdr
 		unix.Ucred
@@ -76,7 +91,10 @@ func (s *quietSocket) receive(fd uintptr, data []byte, flags uintptr) (int, sysc
 }
 
 // Write first tries a call that cannot block, for the same reason.
-func (s *quietSocket) Write(data []byte) (n int, err error) {
+func (s *QuietConn) Write(data []byte) (n int, err error) {
+	if s.raw == nil {
+		return s.File.Write(data)
+	}
 	_ = s.raw.Control(func(fd uintptr) {
 		sent, _, _ := unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)))
 		n = max(int(sent), 0)

@@ -1,7 +1,7 @@
-// Package sealed is a TCP connection between two processes that share a secret,
+// Package encrypted is a TCP connection between two processes that share a secret,
 // encrypted and authenticated with the Noise protocol. It takes one round trip
 // and no signature, and so a small part of what an SSH or TLS handshake costs.
-package sealed
+package encrypted
 
 import (
 	"bufio"

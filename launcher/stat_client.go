@@ -110,7 +110,7 @@ func ask(names []string, detail bool) (job *usage.Job, err error) {
 	for _, name := range names { // only one can be ours
 		if conn, dialErr := sockets.Dial(name); dialErr == nil {
 			defer conn.Close()
-			_ = conn.SetDeadline(time.Now().Add(queryLimit + time.Second))
+			_ = conn.SetDeadline(time.Now().Add(answerLimit + time.Second))
 			if _, err = conn.Write(request); err == nil {
 				err = json.NewDecoder(conn).Decode(&job)
 			}

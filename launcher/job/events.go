@@ -1,0 +1,92 @@
+package job
+
+import (
+	"syscall"
+
+	"gompiexec/launcher/plan"
+	"gompiexec/launcher/wire"
+)
+
+// Event is something that has happened to a job.
+type Event interface{ event() }
+
+// Begun is the first event.
+type Begun struct{}
+
+// Received is a frame from the fleet. Each host that was connected ends with a Done or a Lost.
+type Received wire.Frame
+
+// Signalled is a signal to the launcher. A TSTP that a CONT has followed is left out.
+type Signalled struct{ Signal syscall.Signal }
+
+// Timer is the end of an After.
+type Timer struct {
+	kind   timerKind
+	number int
+}
+
+type timerKind int
+
+const (
+	timeoutTimer timerKind = iota
+	graceTimer
+	complaintTimer
+	ctrlCTimer
+	ctrlCHintTimer
+	stopTimer
+	turnTimer
+	progressTimer
+	settleTimer
+	queryTimer
+	chargeTimer
+	exitTimer
+)
+
+// Waiting says where the job stands in its pool's queue.
+type Waiting struct{ Standing string }
+
+// Prepared ends Preparing, unless that fails.
+type Prepared struct{ Planner *plan.Planner }
+
+// HintsRead answers ReadHints.
+type HintsRead struct {
+	Hints plan.Hints
+	Err   error
+}
+
+// Finished is the end of a Task.
+type Finished struct {
+	Task Task
+	Err  error
+}
+
+// Watched answers Watch.
+type Watched struct{ OutputWaits, ReaderIsStuck bool }
+
+// StreamFailed says that our input cannot be read, or a file of output written.
+type StreamFailed struct {
+	Action string // continues "cannot "
+	Err    error
+}
+
+// Asked is a question of --stat's, for Answer. Callers are numbered from 1.
+type Asked struct {
+	Caller int
+	Detail bool
+}
+
+// Noted is something for the user to know, which changes nothing.
+type Noted struct{ Text string }
+
+func (Begun) event()        {}
+func (Received) event()     {}
+func (Signalled) event()    {}
+func (Timer) event()        {}
+func (Waiting) event()      {}
+func (Prepared) event()     {}
+func (HintsRead) event()    {}
+func (Finished) event()     {}
+func (Watched) event()      {}
+func (StreamFailed) event() {}
+func (Asked) event()        {}
+func (Noted) event()        {}

@@ -1,0 +1,256 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/plan"
+	"gompiexec/launcher/wire"
+	"gompiexec/pmi"
+)
+
+// launchPhase is where a world stands before any of its ranks starts.
+type launchPhase int
+
+const (
+	requested    launchPhase = iota // by a spawn
+	readingHints                    // waits for HintsRead
+	described                       // its hosts are named
+	reaching                        // waits until they have all answered
+	showing                         // waits for Showing
+	planned
+	opening // waits for Opening
+	opened
+	ended // it has started, or failed
+)
+
+type launch struct {
+	*plan.Launch
+	phase launchPhase
+	call  *pmi.Call // the spawn that asks for it, if any
+
+	wanted  []*plan.Host
+	awaited map[wire.HostID]bool
+	answers int // that came once a host had failed
+	plan    *plan.Plan
+	world   *wire.World
+}
+
+// settleTime is how long a failed launch waits to hear of the next host, so
+// that hosts with one cause make one message.
+const settleTime = 300 * time.Millisecond
+
+func (j *Job) queueSpawn(call *pmi.Call) {
+	j.launches = append(j.launches, &launch{call: call})
+}
+
+// advanceLaunches goes on until the first launch has to wait.
+func (j *Job) advanceLaunches() {
+	for len(j.launches) > 0 {
+		l := j.launches[0]
+		switch {
+		case l.phase == ended:
+			j.launches = j.launches[1:]
+		case j.phase != running || j.interrupted():
+			j.dropLaunch(l)
+		case l.phase == requested:
+			j.readSpawn(l)
+		case l.phase == described:
+			j.reach(l)
+		case l.phase == reaching && len(l.awaited) == 0:
+			j.place(l)
+		case l.phase == planned:
+			l.phase, l.world = opening, j.describeWorld(l)
+			j.emit(Open{l.world})
+		case l.phase == opened:
+			if !j.failIfUnreachable(l) {
+				l.phase = ended
+				j.startWorld(l)
+			}
+		default:
+			return
+		}
+	}
+}
+
+// dropLaunch ends a launch that will not start.
+func (j *Job) dropLaunch(l *launch) {
+	if l.phase >= opening {
+		j.emit(Retire{l.world.ID})
+	}
+	if l.phase = ended; l.call != nil {
+		j.root.Reply(&pmi.Reply{ID: l.call.ID, To: l.call.From, Failed: true})
+	}
+}
+
+// failLaunch ends the job, unless the launch was a spawn: its caller may have a way out.
+func (j *Job) failLaunch(l *launch, status int, err error) {
+	if l.call == nil {
+		j.fail(status, err.Error())
+	} else {
+		j.say(fmt.Sprintf("%s cannot spawn: %v", j.describe(l.call.From), err))
+	}
+	j.dropLaunch(l)
+}
+
+func (j *Job) readSpawn(l *launch) {
+	if !j.isAlive(l.call.From) {
+		j.dropLaunch(l)
+	} else if plan.HasHints(l.call.Spawn) {
+		l.phase = readingHints
+		j.emit(ReadHints{l.call.Spawn, j.commandOf(l.call.From).Dir})
+	} else {
+		j.hintsRead(HintsRead{})
+	}
+}
+
+func (j *Job) hintsRead(e HintsRead) {
+	if len(j.launches) == 0 {
+		return
+	}
+	l, err := j.launches[0], e.Err
+	if !j.isAlive(l.call.From) {
+		j.dropLaunch(l)
+		return
+	}
+	if err == nil {
+		l.Launch, err = j.planner.Spawn(l.call.Spawn, j.commandOf(l.call.From), e.Hints)
+	}
+	if l.phase = described; err != nil {
+		j.failLaunch(l, wire.StatusUsage, err)
+	}
+}
+
+// reach dials the hosts that have no agent yet.
+func (j *Job) reach(l *launch) {
+	var err error
+	if l.wanted, err = l.Wanted(); err != nil {
+		j.failLaunch(l, wire.StatusUsage, err)
+		return
+	}
+	l.phase, l.awaited = reaching, map[wire.HostID]bool{}
+	if j.planner.NeedsNoHosts() {
+		return
+	}
+	var targets []wire.Target
+	for _, h := range j.planner.Enlisted[len(j.hosts.byID):] {
+		j.hosts.add(h)
+		l.awaited[h.ID], targets = true, append(targets, wire.Target{ID: h.ID, Host: h.Host})
+	}
+	if targets != nil {
+		j.emit(Connect{targets, len(j.hosts.byID) == 1})
+	}
+}
+
+// answered is for a host that is ready for ranks, or lost.
+func (j *Job) answered(h *host) {
+	if len(j.launches) == 0 || j.launches[0].phase != reaching {
+		return
+	}
+	l := j.launches[0]
+	if delete(l.awaited, h.ID); l.call == nil && j.hosts.counts[lost] > 0 {
+		l.answers++
+		j.after(settleTime, settleTimer, l.answers)
+	}
+}
+
+func (j *Job) settled(answers int) {
+	if len(j.launches) > 0 && j.launches[0].call == nil && j.launches[0].answers == answers {
+		clear(j.launches[0].awaited)
+	}
+}
+
+func (j *Job) showProgress() {
+	if len(j.launches) == 0 || j.launches[0].call != nil || len(j.launches[0].awaited) == 0 {
+		return
+	}
+	var hosts []*plan.Host
+	for id := range j.launches[0].awaited {
+		hosts = append(hosts, j.hosts.byID[id].Host)
+	}
+	j.say(fmt.Sprintf("waiting for %d of %d hosts: %s", len(hosts), len(j.hosts.byID), plan.Fold(hosts)))
+}
+
+func (j *Job) failIfUnreachable(l *launch) bool {
+	var causes, behind plan.Causes
+	for _, h := range l.wanted {
+		if !h.Lost {
+			continue
+		}
+		if cause := j.hosts.byID[h.ID].lossCause; cause != "" {
+			causes.Add(h, cause)
+		} else {
+			behind.Add(h, "it is out of reach")
+		}
+	}
+	if !causes.Any() {
+		causes = behind
+	}
+	if !causes.Any() {
+		return false
+	}
+	j.failLaunch(l, wire.StatusLaunchFailure, errors.New(strings.Join(causes.Take(), "\n")))
+	return true
+}
+
+func (j *Job) place(l *launch) {
+	if j.failIfUnreachable(l) {
+		return
+	}
+	if j.Mode != cmdline.ShowTopology {
+		var err error
+		if l.plan, err = l.Plan(); err != nil {
+			j.failLaunch(l, wire.StatusUsage, err)
+			return
+		}
+		for _, warning := range l.plan.Warnings {
+			j.say(warning)
+		}
+	}
+	if l.phase = planned; j.Mode != cmdline.Launch || j.ShowPlan {
+		l.phase = showing
+		j.emit(Show{l.plan})
+	}
+}
+
+func (j *Job) launchTaskFinished(e Finished) {
+	if len(j.launches) == 0 {
+		return
+	}
+	switch l := j.launches[0]; {
+	case e.Err != nil:
+		j.failLaunch(l, wire.StatusFailure, e.Err)
+	case j.Mode != cmdline.Launch:
+		l.phase = ended
+	case e.Task == Showing:
+		l.phase = planned
+	default:
+		l.phase = opened
+	}
+}
+
+func (j *Job) describeWorld(l *launch) *wire.World {
+	id := len(j.worlds)
+	m := &wire.World{
+		// Open MPI 5 takes the number after the @ as half of its job id.
+		World:    pmi.World{ID: id, Name: "gompiexec-" + j.Secret + "@" + strconv.Itoa(id+1), Layout: l.plan.Layout},
+		Commands: l.plan.Commands, Env: j.Env, CPUsPerRank: l.plan.CPUsPerRank, Input: wire.InputRoute{Rank: wire.NoRank},
+	}
+	for _, h := range j.hosts.byID {
+		m.Hosts, m.Names = append(m.Hosts, h.Address()), append(m.Names, h.Label())
+	}
+	if j.MemoryKinds != "" {
+		m.Preput = []pmi.Pair{{Key: "PMI_mpi_memory_alloc_kinds", Value: j.MemoryKinds}}
+	}
+	if l.call != nil {
+		m.Parent, m.Preput, m.Universe = &l.call.From, append(m.Preput, l.call.Spawn.Preput...), j.worlds[0].Universe
+	} else {
+		m.Universe = cmp.Or(j.Universe, max(l.plan.Slots, m.Layout.Size()))
+	}
+	return m
+}

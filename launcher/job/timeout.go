@@ -1,0 +1,75 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"gompiexec/launcher/plan"
+	"gompiexec/launcher/wire"
+	"gompiexec/pmi"
+	"gompiexec/topology"
+)
+
+// idleRanks gathers the ranks that a fence was waiting for when the time ran out.
+type idleRanks struct {
+	awaited map[wire.HostID]bool
+	ranks   []pmi.Proc
+}
+
+func (j *Job) timeoutCause() string { return fmt.Sprintf("the job timed out after %v", j.Timeout) }
+
+// timedOut gives ranks little time, unless --grace says otherwise: it is often
+// a hang that is being cut short. Once they have ended, it limits only the work of
+// their children, and never a reader.
+func (j *Job) timedOut() {
+	switch {
+	case j.interrupted():
+		return
+	case j.phase >= finishing && len(j.worlds) > 0 && j.planner.Held() == 0:
+		j.ending.pressure = expired
+		j.finish(wire.Hurry)
+		return
+	}
+	if j.verdict.record(wire.StatusTimeout, j.timeoutCause()) && j.root.Fencing() {
+		j.ending.idle.awaited = map[wire.HostID]bool{}
+		for _, id := range j.hosts.in(working) {
+			j.ending.idle.awaited[id] = true
+		}
+		j.tell(&wire.AskIdle{})
+	}
+	if j.GraceIsGiven {
+		j.passOn(syscall.SIGTERM, j.Grace)
+	} else {
+		j.passOn(syscall.SIGTERM, time.Second)
+	}
+}
+
+// noteIdle takes a host's ranks that are in no fence.
+func (j *Job) noteIdle(h *host, ranks []pmi.Proc) {
+	idle := &j.ending.idle
+	if !idle.awaited[h.ID] {
+		return
+	}
+	idle.ranks = append(idle.ranks, slices.DeleteFunc(slices.Clone(ranks), func(p pmi.Proc) bool { return !j.root.Awaits(p) })...)
+	if delete(idle.awaited, h.ID); len(idle.awaited) > 0 || len(idle.ranks) == 0 {
+		return
+	}
+	var numbers []int
+	var hosts []*plan.Host
+	for _, p := range idle.ranks {
+		numbers, hosts = append(numbers, p.Rank), append(hosts, j.hostOf(p).Host)
+	}
+	slices.Sort(numbers)
+	who := "rank "
+	if len(numbers) > 1 {
+		who = "ranks "
+	}
+	text := fmt.Sprintf("the others were waiting in a fence for %s on %s", who+topology.FormatList(numbers), plan.Fold(hosts))
+	if unsaid := j.verdict.unsaid; len(unsaid) > 0 {
+		unsaid[0].text += "; " + text
+	} else {
+		j.say(text)
+	}
+}

@@ -1,0 +1,181 @@
+// Package launcher has the modes, and the loop that runs a job: it gives the job's state
+// machine each event in turn, and carries out the effects. Nothing on the loop blocks.
+// Whatever might is a task, which runs beside it and ends with an event.
+package launcher
+
+import (
+	"encoding/hex"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gompiexec/launcher/agent"
+	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/fleet"
+	"gompiexec/launcher/job"
+	"gompiexec/launcher/plan"
+	"gompiexec/launcher/process"
+	"gompiexec/launcher/streams"
+	"gompiexec/launcher/transport"
+	"gompiexec/launcher/wire"
+)
+
+type loop struct {
+	*cmdline.Request
+	id     string
+	began  time.Time
+	events *wire.Queue[job.Event]
+
+	signals <-chan os.Signal
+	stopper func() *process.Stopper // waits until signals are ours
+	console *streams.Console
+	planner *plan.Planner
+	dialer  fleet.Dialer
+	fleet   *fleet.Fleet
+	input   *streams.Forwarder
+	pool    *poolClaim
+	ports   portClaims
+	stat    statServer
+
+	forAgents *wire.Job
+	flushing  bool
+}
+
+// runJob takes a dialer only in a simulation.
+func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
+	l := &loop{Request: request, id: strconv.Itoa(os.Getpid()), events: wire.NewQueue[job.Event](), dialer: dialer, ports: portClaims{}}
+	l.console = streams.NewConsole(request.Output, streams.Events{
+		Taken:  func(host wire.HostID, m *wire.OutputTaken) { l.fleet.Send([]wire.HostID{host}, m) },
+		Failed: func(name string, err error) { l.events.Put(job.StreamFailed{Action: "write to " + name, Err: err}) },
+	})
+	if request.Mode == cmdline.Launch {
+		l.signals, l.stopper = subscribe()
+	}
+	var secret [16]byte
+	if _, err := unix.Getrandom(secret[:], 0); err != nil {
+		Complain(err)
+		return wire.StatusFailure
+	}
+	machine := job.New(job.Config{
+		Request: request, Secret: hex.EncodeToString(secret[:]),
+		ErrorsOnTerminal: l.console.ErrorsGoToTerminal(), InputOnTerminal: streams.InputIsTerminal(),
+	})
+	for events := []job.Event{job.Begun{}}; ; events = l.await() {
+		for _, event := range events {
+			if prepared, ok := event.(job.Prepared); ok {
+				l.planner = prepared.Planner
+			}
+			for _, effect := range machine.Step(event) {
+				if exit, ok := effect.(job.Exit); ok {
+					return exit.Status
+				}
+				l.carryOut(effect)
+			}
+		}
+	}
+}
+
+// await waits for events. It may return none.
+func (l *loop) await() []job.Event {
+	if l.flushing && !l.console.Busy() { // so it follows any failure to write
+		l.flushing = false
+		l.events.Put(job.Finished{Task: job.Flushing})
+	}
+	select {
+	case <-l.events.Ready():
+		return l.events.TakeAll()
+	case signal := <-l.signals:
+		return l.signalEvents(signal.(unix.Signal))
+	case <-l.console.Idle():
+		return nil
+	}
+}
+
+func (l *loop) carryOut(effect job.Effect) {
+	switch e := effect.(type) {
+	case job.Write:
+		l.console.Write(streams.Origin{Proc: e.Output.Proc, Host: e.Host.ID, HostName: e.Host.Label()}, e.Output)
+	case job.Send:
+		l.fleet.Send(e.Hosts, e.Message)
+	case job.Say:
+		l.console.Say(e.Text)
+	case job.Print:
+		l.console.Print(e.Text)
+	case job.After:
+		time.AfterFunc(e.Delay, func() { l.events.Put(e.Timer) })
+	case job.Task:
+		l.begin(e)
+	case job.Connect:
+		l.connect(e)
+	case job.GiveJob:
+		l.giveJob(e.Hosts)
+	case job.ReadHints:
+		go func() {
+			hints, err := l.planner.ReadHints(e.Spawn, e.Dir)
+			l.events.Put(job.HintsRead{Hints: hints, Err: err})
+		}()
+	case job.Show:
+		l.show(e.Plan)
+	case job.Open:
+		l.open(e.World)
+	case job.Retire:
+		l.ports.release(e.World)
+	case job.ForwardInput:
+		l.input = streams.Forward(e.Hosts, func(m *wire.Input) { l.fleet.Send(e.Hosts, m) },
+			func(err error) { l.events.Put(job.StreamFailed{Action: "read stdin", Err: err}) })
+	case job.InputTaken:
+		if l.input != nil {
+			l.input.Taken(e.Host, &e.InputTaken)
+		}
+	case job.Answer:
+		l.stat.answer(e.Caller, l.completed(e.Usage))
+	case job.Charge:
+		l.pool.charge(e.Seconds)
+	case job.Watch:
+		waits, stuck := l.console.Busy(), e.CheckReader && l.console.ReaderIsStuck(job.WatchTick, e.Patient)
+		time.AfterFunc(job.WatchTick, func() { l.events.Put(job.Watched{OutputWaits: waits, ReaderIsStuck: stuck}) })
+	case job.Abandon:
+		l.console.Abandon(e.Hosts)
+	case job.Close:
+		l.close(e.Usage)
+	}
+}
+
+func (l *loop) connect(e job.Connect) {
+	if l.fleet == nil {
+		if l.dialer == nil {
+			l.dialer = transport.NewDialer(l.planner.Access, l.explain)
+		}
+		l.fleet = fleet.New(fleet.Config{
+			Access: l.planner.Access, Dialer: l.dialer, TakesOver: l.KeepGoing, Up: func(f wire.Frame) { l.events.Put(job.Received(f)) },
+			Local: func(link wire.Link) { agent.Serve(link, agent.Options{Alone: e.Alone}) },
+		})
+	}
+	l.fleet.Connect(e.Targets)
+}
+
+func (l *loop) explain(host, how string) {
+	if l.Verbose {
+		l.events.Put(job.Noted{Text: host + ": " + how})
+	}
+}
+
+func (l *loop) giveJob(hosts []*plan.Host) {
+	if l.forAgents == nil {
+		l.forAgents = &wire.Job{
+			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, HostTimeout: l.planner.Access.Timeout, Grace: l.Grace,
+			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
+		}
+	}
+	ids := make([]wire.HostID, len(hosts))
+	for i, h := range hosts {
+		if ids[i] = h.ID; !h.Hello.Local && l.forAgents.Env == nil { // a local agent has all this already
+			withEnv := *l.forAgents
+			withEnv.Env, withEnv.Limits = agent.Forwardable(l.planner.Access), wire.Limits(process.OwnLimits())
+			l.forAgents = &withEnv
+		}
+	}
+	l.fleet.Send(ids, l.forAgents)
+}

@@ -1,0 +1,66 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"gompiexec/launcher/cmdline"
+	"gompiexec/rankmap"
+	"gompiexec/topology"
+)
+
+// hardwareTable gives like hosts one description, so that they are placed once.
+type hardwareTable struct {
+	captured *topology.Topology // stands for every host's, if not nil
+	known    map[string]*rankmap.Host
+	env      map[string]string // the device variables that ranks get from us
+}
+
+func newHardwareTable(request *cmdline.Request, devices bool, forwarded []string) (*hardwareTable, error) {
+	t := &hardwareTable{known: map[string]*rankmap.Host{}, env: map[string]string{}}
+	for _, variable := range slices.Concat(forwarded, request.Env, request.Commands[0].Env) {
+		if name, value, _ := strings.Cut(variable, "="); slices.Contains(rankmap.DeviceVariables(), name) {
+			t.env[name] = value
+		}
+	}
+	if root := request.TopologyRoot; root != "" {
+		if _, err := os.Stat(root); err != nil {
+			return nil, fmt.Errorf("--topology-root: %w", err)
+		}
+		var err error
+		if t.captured, err = topology.Read(root); err != nil {
+			return nil, fmt.Errorf("--topology-root: %w\nhint: it takes a directory that holds a copy of /sys", err)
+		}
+		if devices {
+			t.captured.ReadDevices(root)
+		}
+	}
+	return t, nil
+}
+
+// Describe takes what a host said of itself.
+func (p *Planner) Describe(h *Host, said rankmap.Host) {
+	t := p.hardware
+	hardware := *said.Topology
+	if t.captured != nil {
+		hardware = *t.captured
+		hardware.Allowed = hardware.Online.And(said.Topology.Allowed)
+	}
+	if h.share != nil {
+		hardware.Allowed = h.share(&hardware)
+	}
+	env := maps.Clone(t.env)
+	for name, value := range said.Env {
+		if _, ours := env[name]; !ours {
+			env[name] = value
+		}
+	}
+	key := fmt.Sprint(hardware, env)
+	if t.known[key] == nil {
+		t.known[key] = &rankmap.Host{Topology: &hardware, Env: env}
+	}
+	h.hardware = t.known[key]
+}

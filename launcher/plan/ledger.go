@@ -1,0 +1,118 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"gompiexec/launcher/wire"
+	"gompiexec/pmi"
+	"gompiexec/rankmap"
+)
+
+// Ledger records which ranks hold each host's slots, CPUs and devices. Every plan is made
+// from it, and entered in it.
+type Ledger struct {
+	worlds map[int]*holding // those that hold anything
+	slots  map[wire.HostID]int
+	total  int
+}
+
+// holding is one world's part.
+type holding struct {
+	*Plan
+	index    rankmap.Index
+	released []bool // by rank
+	held     int
+}
+
+// Take enters the ranks of a world.
+func (l *Ledger) Take(world int, p *Plan) {
+	if l.worlds == nil {
+		l.worlds, l.slots = map[int]*holding{}, map[wire.HostID]int{}
+	}
+	index := p.Layout.Index()
+	l.worlds[world] = &holding{p, index, make([]bool, index.Size()), index.Size()}
+	for _, run := range p.Layout {
+		l.slots[wire.HostID(run.Host)] += run.Count
+	}
+	l.total += index.Size()
+}
+
+// Release gives back all that a rank holds.
+func (l *Ledger) Release(p pmi.Proc) {
+	h := l.worlds[p.World]
+	h.released[p.Rank] = true
+	l.slots[wire.HostID(h.index.At(p.Rank).Host)]--
+	l.total--
+	if h.held--; h.held == 0 {
+		delete(l.worlds, p.World)
+	}
+}
+
+// Held returns how many slots are held, on all hosts.
+func (l *Ledger) Held() int { return l.total }
+
+// HeldOn returns the ranks that hold a host's slots, in order.
+func (l *Ledger) HeldOn(host wire.HostID) (ranks []pmi.Proc) {
+	l.each(host, func(p pmi.Proc, _ rankmap.Binding) { ranks = append(ranks, p) })
+	slices.SortFunc(ranks, func(a, b pmi.Proc) int { return cmp.Or(a.World-b.World, a.Rank-b.Rank) })
+	return ranks
+}
+
+func (l *Ledger) each(host wire.HostID, visit func(pmi.Proc, rankmap.Binding)) {
+	for world, h := range l.worlds {
+		for _, rank := range h.Layout.On(int(host)) {
+			var binding rankmap.Binding
+			if placement := h.Bindings[host]; placement != nil {
+				binding = placement.Bindings[rank.Local]
+			}
+			if !h.released[rank.Rank] {
+				visit(pmi.Proc{World: world, Rank: rank.Rank}, binding)
+			}
+		}
+	}
+}
+
+// load is how many ranks hold each CPU and device of a host.
+type load struct {
+	cpus    map[int]int
+	devices map[string]int
+}
+
+func (l load) add(b rankmap.Binding) {
+	for cpu := range b.CPUs.All() {
+		l.cpus[cpu]++
+	}
+	for _, device := range b.Devices {
+		l.devices[device]++
+	}
+}
+
+func (l load) of(b rankmap.Binding) (cpus, devices int) {
+	for cpu := range b.CPUs.All() {
+		cpus = max(cpus, l.cpus[cpu])
+	}
+	for _, device := range b.Devices {
+		devices += l.devices[device]
+	}
+	return cpus, devices
+}
+
+// leastHeld chooses so many of a host's seats, each time the one whose CPUs, and then
+// whose devices, the fewest ranks hold.
+func (l *Ledger) leastHeld(host wire.HostID, seats []rankmap.Binding, count int) (chosen []rankmap.Binding) {
+	held := load{map[int]int{}, map[string]int{}}
+	l.each(host, func(_ pmi.Proc, b rankmap.Binding) { held.add(b) })
+	for range count {
+		best := 0
+		bestCPUs, bestDevices := held.of(seats[0])
+		for i := 1; i < len(seats) && bestCPUs+bestDevices > 0; i++ {
+			if cpus, devices := held.of(seats[i]); cmp.Or(cpus-bestCPUs, devices-bestDevices) < 0 {
+				best, bestCPUs, bestDevices = i, cpus, devices
+			}
+		}
+		held.add(seats[best])
+		chosen, seats = append(chosen, seats[best]), slices.Delete(seats, best, best+1)
+	}
+	return chosen
+}

@@ -1,0 +1,139 @@
+// Package plan decides where ranks run. A Planner knows the hosts that have been named
+// and what they have said of themselves, and its Ledger what ranks hold. The first launch
+// and each spawn is a Launch: once the hosts that it wants have answered, it gives a Plan.
+//
+// Only New and ReadHints read files or the network.
+package plan
+
+import (
+	"cmp"
+	"os/exec"
+	"strings"
+
+	"gompiexec/fairshare"
+	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/wire"
+	"gompiexec/machines"
+	"gompiexec/rankmap"
+	"gompiexec/topology"
+)
+
+// Planner plans all the worlds of one job.
+type Planner struct {
+	Ledger
+	Access   wire.Access
+	First    *Launch
+	Warnings []string
+	// Survey is what to ask each host, or nil if agents do the default placement themselves.
+	Survey *wire.Survey
+	// Enlisted is the hosts that a launch has wanted, by ID.
+	Enlisted []*Host
+
+	Surroundings
+	request    *cmdline.Request
+	allocation *machines.Allocation
+	named      []*Host // by their numbers in rankmap
+	byKey      map[machines.Host]*Host
+	byIdentity map[string]*Host
+	hardware   *hardwareTable
+	firstLists []rankmap.List // before Wanted left out hosts, for spawns to use
+}
+
+// Surroundings is what a Planner needs of the launching host.
+type Surroundings struct {
+	// Machines is the hosts of the machines file or the pool, if there is one.
+	Machines machines.List
+	// Shares is the slots that a pool has given the job.
+	Shares     []fairshare.Share
+	IsThisHost func(machines.Host) bool
+	// Forwarded gives the variables that remote ranks get from us.
+	Forwarded func(wire.Access) []string
+}
+
+// New finds the hosts of a request.
+func New(request *cmdline.Request, s Surroundings) (p *Planner, err error) {
+	p = &Planner{Surroundings: s, request: request, byKey: map[machines.Host]*Host{}, byIdentity: map[string]*Host{}}
+	if p.allocation, err = machines.FindAllocation(request.BatchSystem); err != nil {
+		return nil, err
+	}
+	p.Access = p.access()
+	if p.First, err = p.firstLaunch(); err != nil {
+		return nil, err
+	}
+	p.confineToShares()
+
+	hostsBind := false
+	for _, h := range p.named {
+		hostsBind = hostsBind || h.Binding != ""
+	}
+	shown, policy := request.Mode != cmdline.Launch, &request.Policy
+	if !shown && !hostsBind && !request.ShowPlan && !request.OpenMPI && request.TopologyRoot == "" && policy.IsDefaultInHost() && !policy.AssignsByHardware() {
+		return p, nil
+	}
+	drawn := shown && !request.JSON || request.Mode == cmdline.ShowTopology || request.ShowPlan
+	p.Survey = &wire.Survey{Devices: policy.NeedsDevices() || hostsBind || drawn}
+	p.hardware, err = newHardwareTable(request, p.Survey.Devices, s.Forwarded(p.Access))
+	return p, err
+}
+
+// access fills in the launcher: in an allocation, the batch system's own.
+func (p *Planner) access() wire.Access {
+	access := p.request.Access
+	if p.allocation != nil && (access.Launcher == "" && access.Program == "" || string(access.Launcher) == p.allocation.System) {
+		native := wire.Launcher(p.allocation.System)
+		if _, err := exec.LookPath(native.Program()); err == nil || access.Launcher == native {
+			access.Launcher, access.Allocated = native, map[string]bool{}
+			for _, host := range p.allocation.Hosts {
+				access.Allocated[strings.ToLower(host.Name)] = true
+			}
+		}
+	}
+	access.Launcher = cmp.Or(access.Launcher, wire.LaunchSSH)
+	return access
+}
+
+// confineToShares gives each slot of a host its part of the cores, so that jobs
+// that share the host and bind their ranks do not meet.
+func (p *Planner) confineToShares() {
+	if policy := &p.request.Policy; policy.Bind.To == rankmap.Nothing || !policy.ChoosesCPUs() && !p.request.OpenMPI {
+		return
+	}
+	for _, share := range p.Shares {
+		if h := p.byKey[share.Key()]; h != nil {
+			h.share = func(t *topology.Topology) topology.Set { return rankmap.SlotCPUs(t, share.Slots, share.Numbers) }
+		}
+	}
+}
+
+// NeedsNoHosts reports whether a plan is to be shown for captured hardware.
+func (p *Planner) NeedsNoHosts() bool {
+	return p.request.Mode != cmdline.Launch && p.request.TopologyRoot != ""
+}
+
+// enlist gives a host its ID.
+func (p *Planner) enlist(h *Host) {
+	if h.enlisted {
+		return
+	}
+	h.ID, h.enlisted, p.Enlisted = wire.HostID(len(p.Enlisted)), true, append(p.Enlisted, h)
+	if !p.NeedsNoHosts() {
+		return
+	}
+	if h.hardware = p.Enlisted[0].hardware; h.hardware == nil || h.share != nil {
+		p.Describe(h, rankmap.Host{Topology: p.hardware.captured})
+	}
+}
+
+// findTwins notices two names for one machine.
+func (p *Planner) findTwins() {
+	for _, h := range p.Enlisted {
+		if h.Lost || h.Hello == nil || h.Hello.Identity == "" {
+			continue
+		}
+		if first := p.byIdentity[h.Hello.Identity]; first == nil || first.Lost {
+			p.byIdentity[h.Hello.Identity], h.twin = h, nil
+		} else if first != h {
+			h.twin, first.NetName = first, cmp.Or(first.NetName, h.NetName)
+		}
+	}
+}

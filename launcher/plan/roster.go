@@ -1,0 +1,176 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"gompiexec/launcher/cmdline"
+	"gompiexec/machines"
+	"gompiexec/rankmap"
+)
+
+// This file finds the list of hosts for each command.
+
+// commandLists gives each command its list. Commands with one source share it.
+func (p *Planner) commandLists() (lists []rankmap.List, commands []rankmap.Command, err error) {
+	all := p.request.Commands
+	onlyFirstNamesHosts := !slices.ContainsFunc(all[1:], func(c cmdline.Command) bool { return c.Hosts != nil })
+	bySource := map[string]int{}
+	firstSource := "/" + fmt.Sprint(all[0].Hosts)
+	for _, c := range all {
+		source := c.Arch
+		switch {
+		case c.Hosts != nil:
+			source = "/" + fmt.Sprint(c.Hosts)
+		case all[0].Hosts != nil && c.Arch == "" && (onlyFirstNamesHosts || p.Machines == nil):
+			c.Hosts, source = all[0].Hosts, firstSource
+		case p.Machines != nil:
+			source = ""
+		}
+		number, known := bySource[source]
+		if !known {
+			list, err := p.listFor(c)
+			if err != nil {
+				return nil, nil, err
+			}
+			number, lists = len(lists), append(lists, list)
+			bySource[source] = number
+		}
+		if lists[number].Implied && c.Soft != nil {
+			lists[number].Entries[0].Slots = runtime.NumCPU()
+		}
+		commands = append(commands, rankmap.Command{Ranks: c.Ranks, List: number, Soft: c.Soft})
+	}
+	return lists, commands, nil
+}
+
+func (p *Planner) listFor(c cmdline.Command) (rankmap.List, error) {
+	hosts, fromFile, err := p.source(c)
+	if err != nil {
+		return rankmap.List{}, err
+	}
+	implied := hosts == nil
+	if implied {
+		hosts = machines.List{{Name: "localhost", Slots: 1}}
+	}
+	if p.request.Policy.Rankfile != nil {
+		if hosts, err = p.rankfileHosts(hosts); err != nil {
+			return rankmap.List{}, err
+		}
+	}
+	list := p.enter(p.withoutThisHost(hosts), p.request.OpenMPI && (fromFile || implied))
+	list.Implied = implied && p.request.Policy.Rankfile == nil
+	return list, nil
+}
+
+// source follows the order: -host, a file that was named, a search that was
+// asked for, the allocation, ./machines. With none, the list is nil.
+func (p *Planner) source(c cmdline.Command) (hosts machines.List, fromFile bool, err error) {
+	switch request := p.request; {
+	case c.Hosts != nil:
+		hosts, err = p.described(c.Hosts)
+		return hosts, false, err
+	case p.Machines != nil:
+		hosts = p.Machines
+	case p.allocation != nil && request.MachinesPath == "" && c.Arch == "":
+		return p.allocation.Hosts, false, nil
+	default:
+		path, err := machines.Find(request.MachinesPath, c.Arch)
+		if path == "" {
+			return nil, false, err
+		}
+		if hosts, err = machines.ReadFile(path); err != nil {
+			return nil, true, err
+		}
+	}
+	hosts, err = hosts.Resolve(p.allocated())
+	return p.checked(hosts), true, err
+}
+
+func (p *Planner) allocated() machines.List {
+	if p.allocation == nil {
+		return nil
+	}
+	return p.allocation.Hosts
+}
+
+// described completes hosts that were picked by name, from the file or else the allocation.
+func (p *Planner) described(hosts machines.List) (machines.List, error) {
+	if p.Machines == nil {
+		hosts, err := hosts.Resolve(p.allocated())
+		return p.checked(hosts).Complete(p.allocated()), err
+	}
+	file, err := p.Machines.Resolve(p.allocated())
+	if err == nil {
+		hosts, err = hosts.Resolve(file)
+	}
+	return p.checked(hosts.Complete(file)), err
+}
+
+func (p *Planner) checked(hosts machines.List) machines.List {
+	if p.allocation == nil {
+		return hosts
+	}
+	hosts, outside := p.allocation.Adopt(hosts)
+	if outside = slices.DeleteFunc(outside, func(name string) bool { return name == "localhost" }); len(outside) > 0 {
+		p.Warnings = append(p.Warnings, machines.Fold(outside)+": not in the batch allocation")
+	}
+	return hosts
+}
+
+// rankfileHosts returns an entry for each rank.
+func (p *Planner) rankfileHosts(list machines.List) (machines.List, error) {
+	var hosts machines.List
+	for rank, line := range p.request.Policy.Rankfile {
+		named, err := machines.ParseList(line.Host)
+		if err != nil || len(named) != 1 {
+			return nil, fmt.Errorf("the rankfile puts rank %d on %q, which is not one host", rank, line.Host)
+		}
+		hosts = append(hosts, named[0])
+	}
+	hosts, err := hosts.Resolve(list)
+	if err != nil {
+		return nil, fmt.Errorf("the rankfile: %w", err)
+	}
+	hosts = hosts.Complete(list)
+	for i := range hosts {
+		hosts[i].Slots, hosts[i].MaxSlots = 1, 0
+	}
+	return hosts, nil
+}
+
+func (p *Planner) withoutThisHost(hosts machines.List) machines.List {
+	if !p.request.Policy.SkipLocal {
+		return hosts
+	}
+	return slices.DeleteFunc(slices.Clone(hosts), p.IsThisHost)
+}
+
+// enter numbers the hosts of a list. As Open MPI reads a file, the lines of one
+// host are joined, and a lone bare name has a slot for each core.
+func (p *Planner) enter(hosts machines.List, asOpenMPI bool) (list rankmap.List) {
+	asOpenMPI = asOpenMPI && p.request.Policy.Spread != rankmap.OnePerEntry
+	list.Entries = make([]rankmap.Entry, 0, len(hosts))
+	entryOf := map[*Host]int{}
+	for _, mention := range hosts {
+		h := p.byKey[mention.Key()]
+		if h == nil {
+			h = &Host{Host: mention, number: len(p.named)}
+			p.named, p.byKey[mention.Key()] = append(p.named, h), h
+		}
+		h.NetName, h.Binding = cmp.Or(h.NetName, mention.NetName), cmp.Or(h.Binding, mention.Binding)
+		if i, again := entryOf[h]; again {
+			list.Entries[i].Slots += mention.Slots
+			list.Entries[i].MaxSlots += mention.MaxSlots
+			list.Entries[i].Counted, h.slotsAreCores = true, false
+			continue
+		}
+		if asOpenMPI {
+			entryOf[h], h.slotsAreCores = len(list.Entries), !mention.Counted
+		}
+		list.Entries = append(list.Entries, rankmap.Entry{Host: h.number, Slots: mention.Slots, Counted: mention.Counted, MaxSlots: mention.MaxSlots})
+	}
+	return list
+}
