@@ -72,6 +72,25 @@ func TestRootNoticesADeserter(t *testing.T) {
 	}
 }
 
+func TestAWaitIsWithdrawn(t *testing.T) {
+	dead, publisher, reader := Proc{0, 0}, Proc{0, 1}, Proc{0, 2}
+	for how, withdraw := range map[string]func(*Root){
+		"by its host": func(r *Root) { r.Handle(Message{Call: &Call{ID: 1, From: dead, Withdraw: true}}) },
+		"by its end":  func(r *Root) { r.Leave(dead) },
+	} {
+		var last *Reply
+		root := NewRoot(func(_ []int, m Message) { last = m.Reply }, true)
+		root.AddWorld(rankmap.Layout{{Count: 3}})
+		root.Handle(Message{Call: &Call{ID: 1, From: dead, Lookup: &Lookup{Keys: []string{"k"}, Wait: true}}})
+		withdraw(root)
+		root.Handle(Message{Call: &Call{ID: 2, From: publisher, Publish: &Publish{Pairs: []Pair{{"k", "v"}}, ReadOnce: true}}})
+		root.Handle(Message{Call: &Call{ID: 3, From: reader, Lookup: &Lookup{Keys: []string{"k"}}}})
+		if last.To != reader || len(last.Found) != 1 {
+			t.Errorf("%s: the live reader gets %+v", how, last)
+		}
+	}
+}
+
 // converse serves one of two local ranks until its requests end.
 func converse(t *testing.T, serve func(*Client)) {
 	host := NewHost(Config{Send: func(Message) {}, Dir: t.TempDir(), Leftover: func(string, bool) {}, Joined: func() {},

@@ -15,17 +15,19 @@ type Test interface {
 
 // Need skips a test that lacks a program, or the cluster. In CI the test fails.
 func Need(t Test, program string) {
-	why := ""
 	if program == "cluster" && !Inside() {
-		why = "the test cluster needs root, openssh-server, iproute2 and procps"
+		Lack(t, "the test cluster needs root, openssh-server, iproute2 and procps")
 	} else if _, err := exec.LookPath(program); err != nil {
-		why = program + " is missing; testcluster/install installs it"
+		Lack(t, program+" is missing; testcluster/install installs it")
 	}
-	if why != "" && os.Getenv("CI") != "" {
+}
+
+// Lack skips a test that cannot run here. In CI the test fails.
+func Lack(t Test, why string) {
+	if os.Getenv("CI") != "" {
 		t.Fatal(why)
-	} else if why != "" {
-		t.Skip(why)
 	}
+	t.Skip(why)
 }
 
 // CapturePath returns the path of a file among the captures of real machines,
@@ -35,7 +37,7 @@ func CapturePath(name string) string {
 }
 
 // Captures unpacks the captures, and returns their roots by name. Without any,
-// it skips the test.
+// it calls Lack.
 func Captures(t interface {
 	Test
 	TempDir() string
@@ -43,7 +45,7 @@ func Captures(t interface {
 	roots := map[string]string{}
 	archives, _ := filepath.Glob(CapturePath("*.tar.bz2"))
 	if len(archives) == 0 {
-		t.Skip("GOMPIEXEC_TEST_CAPTURES names no directory of captures")
+		Lack(t, "GOMPIEXEC_TEST_CAPTURES names no directory of captures")
 	}
 	for _, archive := range archives {
 		root := t.TempDir()

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -32,8 +33,8 @@ func TestMain(m *testing.M) {
 
 func stageAndRun() int {
 	stage, err := testcluster.Stage("..", append(testcluster.MPIPrograms(),
-		testcluster.Program{Name: "pmi2", Source: "mpi/pmi2.c", Compiler: []string{"gcc", "-lpmi2"}},
-		testcluster.Program{Name: "pmix", Source: "mpi/pmix.c", Compiler: testcluster.WithPackage("pmix")}))
+		testcluster.Program{Name: "pmi2", Source: "mpi/pmi2.c", Compiler: []string{"gcc", "-lpmi2"}, Needs: []string{"/usr/include/slurm*/pmi2.h"}},
+		testcluster.Program{Name: "pmix", Source: "mpi/pmix.c", Compiler: testcluster.WithPackage("pmix"), Needs: []string{"/usr/lib/*/pkgconfig/pmix.pc"}}))
 	defer os.RemoveAll(stage)
 	if err != nil {
 		fmt.Println(err)
@@ -90,8 +91,9 @@ func TestScripts(t *testing.T) {
 			return errors.Join(os.Chmod(env.WorkDir, 0o755), exec.Command("cluster", "reset").Run())
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"needs": needs,
-			"exits": exits,
+			"needs":       needs,
+			"needs-files": needsFiles,
+			"exits":       exits,
 			"gompiexec": func(ts *testscript.TestScript, negated bool, args []string) {
 				exits(ts, negated, append([]string{"0", "gompiexec"}, args...))
 			},
@@ -106,6 +108,15 @@ func TestScripts(t *testing.T) {
 func needs(ts *testscript.TestScript, _ bool, needed []string) {
 	for _, need := range needed {
 		testcluster.Need(ts.Value(testKey{}).(testscript.T), need)
+	}
+}
+
+// needs-files N skips a script unless the hard limit on open files is at least that.
+func needsFiles(ts *testscript.TestScript, _ bool, args []string) {
+	var limit syscall.Rlimit
+	ts.Check(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if n, _ := strconv.ParseUint(args[0], 10, 64); limit.Max < n {
+		testcluster.Lack(ts.Value(testKey{}).(testscript.T), "ulimit -Hn is below "+args[0])
 	}
 }
 

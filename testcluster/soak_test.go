@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -52,11 +53,14 @@ func TestSoak(t *testing.T) {
 
 type launch struct {
 	*rand.Rand
-	fault        string
-	ranks, lines int
-	wrapper      wrapper
-	command      *exec.Cmd
-	stderr       bytes.Buffer
+	fault              string
+	ranks, lines       int
+	hosts              []string
+	keepsGoing, pooled bool
+	lostHost           string
+	wrapper            wrapper
+	command            *exec.Cmd
+	stderr             bytes.Buffer
 }
 
 const (
@@ -64,7 +68,8 @@ const (
 	hangLimit = 30 * time.Second
 )
 
-// newLaunch has rank 0 on this host now and then. Each rank is a wrapper script.
+// newLaunch has rank 0 on this host now and then. Each rank is a wrapper script, and
+// the features are mixed at random.
 func newLaunch(random *rand.Rand, fault string) *launch {
 	l := &launch{Rand: random, fault: fault, lines: random.IntN(5000)}
 	if l.IntN(4) == 0 { // enough to bypass sshd
@@ -75,9 +80,30 @@ func newLaunch(random *rand.Rand, fault string) *launch {
 		hosts = append([]string{"localhost"}, hosts...)
 	}
 	l.ranks, l.wrapper = 2+l.IntN(14), newWrapper(random)
-	l.command = exec.Command("gompiexec", "-n", strconv.Itoa(l.ranks), "-host", strings.Join(hosts, ","), "--host-timeout", "2",
-		"--fan-out", []string{"1", "2", "64"}[l.IntN(3)], "bash", "-c", l.wrapper.script(),
-		"rank", "init", "fence", "lines", strconv.Itoa(l.lines), strconv.Itoa(lineWidth), "touch", "up", "await", "go", "fence", "finalize")
+	l.hosts, l.keepsGoing, l.pooled = hosts, l.IntN(3) == 0, l.IntN(5) == 0
+	args := []string{"-n", strconv.Itoa(l.ranks), "--host-timeout", "2", "--fan-out", []string{"1", "2", "64"}[l.IntN(3)]}
+	steps := []string{"init", "fence", "lines", strconv.Itoa(l.lines), strconv.Itoa(lineWidth), "touch", "up", "await", "go", "fence", "finalize", "touch", "done"}
+	if l.pooled {
+		args = append(args, "--pool", ".")
+	} else {
+		args = append(args, "-host", strings.Join(hosts, ","))
+	}
+	if l.keepsGoing {
+		args = append(args, "--keep-going")
+	}
+	if l.IntN(4) == 0 {
+		args = append(args, "--keep-warm", "1m")
+	}
+	if l.IntN(3) == 0 {
+		steps = slices.Insert(steps, 2, "on", "0", "quietly", "times", "3", "spawn", "2", "-", "true")
+	}
+	var input io.Reader
+	if l.IntN(3) == 0 && l.wrapper.run != runs[3] { // & takes stdin away
+		size := l.IntN(1 << l.IntN(23))
+		args, steps, input = append(args, "--stdin", "all"), slices.Insert(steps, 1, "read", strconv.Itoa(size)), bytes.NewReader(make([]byte, size))
+	}
+	l.command = exec.Command("gompiexec", slices.Concat(args, []string{"bash", "-c", l.wrapper.script(), "rank"}, steps)...)
+	l.command.Stdin, l.command.WaitDelay = input, time.Second
 	l.command.Stderr, l.command.SysProcAttr = &l.stderr, &syscall.SysProcAttr{Setpgid: true}
 	return l
 }
@@ -93,6 +119,10 @@ func (l *launch) run() (took time.Duration, err error) {
 		return 0, err
 	}
 	defer os.RemoveAll(l.command.Dir)
+	defer func() { _ = exec.Command("gompiexec", "--stop-warm").Run() }()
+	if l.pooled { // rank 1 is never on this host
+		_ = os.WriteFile(filepath.Join(l.command.Dir, "machines"), []byte(strings.Join(l.hosts, "\n")+":2\nnode8:16\n"), 0o644)
+	}
 	stdout, err := l.command.StdoutPipe()
 	if err == nil {
 		err = l.command.Start()
@@ -120,6 +150,10 @@ func (l *launch) run() (took time.Duration, err error) {
 	}
 	began := time.Now()
 	wanted, whole, mend := l.inject()
+	if l.keepsGoing && (wanted == 137 || wanted == 255) {
+		time.Sleep(50 * time.Millisecond) // for the victim to die before it can go on
+		_ = os.WriteFile(filepath.Join(l.command.Dir, "go"), nil, 0o644)
+	}
 	text := <-output
 	_ = l.command.Wait()
 	took = time.Since(began)
@@ -128,6 +162,9 @@ func (l *launch) run() (took time.Duration, err error) {
 	}
 	if got := l.command.ProcessState.ExitCode(); got != wanted {
 		return took, fmt.Errorf("the status is %d, not %d", got, wanted)
+	}
+	if l.keepsGoing && wanted == 255 {
+		return took, errors.Join(checkLines(text, l.ranks, -1), l.checkSurvivors(text))
 	}
 	if !whole {
 		return took, checkLines(text, l.ranks, -1)
@@ -144,6 +181,7 @@ func (l *launch) inject() (status int, whole bool, mend func()) {
 	}
 	pid, _ := strconv.Atoi(l.read(fmt.Sprint("up.", victim)))
 	host := strings.TrimPrefix(l.read(fmt.Sprint("host.", victim)), "node")
+	l.lostHost = "node" + host
 	cluster := func(verb string) { _ = exec.Command("cluster", verb, host).Run() }
 	mend = func() {}
 	switch launcher := l.command.Process.Pid; l.fault {
@@ -177,4 +215,15 @@ func (l *launch) inject() (status int, whole bool, mend func()) {
 	}
 	_ = os.WriteFile(filepath.Join(l.command.Dir, "go"), nil, 0o644)
 	return 0, true, mend
+}
+
+// checkSurvivors wants all the work of the ranks on every host but the lost one.
+func (l *launch) checkSurvivors(output []byte) error {
+	for rank := range l.ranks {
+		finished := l.read(fmt.Sprint("done.", rank)) != "" && (l.lines == 0 || bytes.Contains(output, lineOf(rank, l.lines-1)))
+		if !finished && l.read(fmt.Sprint("host.", rank)) != l.lostHost {
+			return fmt.Errorf("rank %d did not outlive %s", rank, l.lostHost)
+		}
+	}
+	return nil
 }

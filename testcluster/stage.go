@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,6 +40,15 @@ func Available() error {
 type Program struct {
 	Name, Source string
 	Compiler     []string // the source and the output go after its first word
+	Needs        []string // patterns of files that its library has
+}
+
+func (p Program) installed() bool {
+	_, err := exec.LookPath(p.Compiler[0])
+	return err == nil && !slices.ContainsFunc(p.Needs, func(pattern string) bool {
+		found, _ := filepath.Glob(pattern)
+		return found == nil
+	})
 }
 
 // WithPackage returns a compiler for a library that pkg-config knows.
@@ -51,14 +61,16 @@ func WithPackage(name string) []string {
 func MPIPrograms() []Program {
 	const source = "mpi/check.c"
 	rpath := func(name string) string { return "-Wl,-rpath," + Prefix(name) + "/lib" }
-	headers, _ := filepath.Glob("/usr/include/*/mpich") // Intel's runtime has none, but MPICH's binary interface
+	const mpichHeaders = "/usr/include/*/mpich"
+	intel := Prefix("impi") + "/lib/libmpi.so"
+	headers, _ := filepath.Glob(mpichHeaders) // Intel's runtime has none, but MPICH's binary interface
 	return []Program{
-		{"mpich4", source, []string{"mpicc.mpich"}},
-		{"mpich5", source, []string{Prefix("mpich5") + "/bin/mpicc", rpath("mpich5")}},
-		{"mvapich", source, []string{Prefix("mvapich") + "/bin/mpicc"}},
-		{"impi", source, []string{"gcc", "-I" + cmp.Or(append(headers, "/")...), Prefix("impi") + "/lib/libmpi.so", rpath("impi")}},
-		{"openmpi4", source, []string{"mpicc.openmpi"}},
-		{"openmpi5", source, []string{Prefix("openmpi5") + "/bin/mpicc"}},
+		{"mpich4", source, []string{"mpicc.mpich"}, []string{mpichHeaders}},
+		{"mpich5", source, []string{Prefix("mpich5") + "/bin/mpicc", rpath("mpich5")}, nil},
+		{"mvapich", source, []string{Prefix("mvapich") + "/bin/mpicc"}, nil},
+		{"impi", source, []string{"gcc", "-I" + cmp.Or(append(headers, "/")...), intel, rpath("impi")}, []string{mpichHeaders, intel}},
+		{"openmpi4", source, []string{"mpicc.openmpi"}, []string{"/usr/lib/*/openmpi/include/mpi.h"}},
+		{"openmpi5", source, []string{Prefix("openmpi5") + "/bin/mpicc"}, nil},
 	}
 }
 
@@ -87,15 +99,21 @@ func Stage(root string, programs []Program) (dir string, err error) {
 		}
 	}
 	var building sync.WaitGroup
-	for _, p := range programs {
+	failures := make([]error, len(programs))
+	for i, p := range programs {
+		if !p.installed() {
+			continue // whoever needs the program says what to install
+		}
 		building.Go(func() {
 			build := exec.Command(p.Compiler[0], append([]string{"-O1", filepath.Join(root, "testdata", p.Source), "-o", filepath.Join(bin, p.Name)}, p.Compiler[1:]...)...)
 			build.Env = append(os.Environ(), "MPICH_CC=gcc", "OMPI_CC=gcc")
-			_ = build.Run() // whoever needs the program says what to install
+			if output, err := build.CombinedOutput(); err != nil {
+				failures[i] = fmt.Errorf("cannot build %s: %w\n%s", p.Name, err, output)
+			}
 		})
 	}
 	building.Wait()
-	return dir, nil
+	return dir, errors.Join(failures...)
 }
 
 // Run runs this program again in a stage, and returns its exit status. With

@@ -7,6 +7,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"strconv"
@@ -59,6 +60,23 @@ func ring() {
 	left := (rank + size - 1) % size
 	fmt.Printf("rank %d of %d on %s heard from rank %d on %s\n", rank, size, host, left, ask("get kvsname=%s key=host-%d", store, left))
 	ask("finalize")
+}
+
+func spawn(count int, host string, args []string) {
+	request := fmt.Sprintf("mcmd=spawn\nnprocs=%d\nexecname=%s\ntotspawns=1\nspawnssofar=1\n", count, args[0])
+	for i, arg := range args[1:] {
+		request += fmt.Sprintf("arg%d=%s\n", i+1, arg)
+	}
+	if file, found := strings.CutPrefix(host, "hostfile="); found {
+		request += "info_key_0=hostfile\ninfo_val_0=" + file + "\n"
+	} else if host != "-" {
+		request += "info_key_0=host\ninfo_val_0=" + host + "\n"
+	}
+	if strings.Contains(send(request+"endcmd"), " rc=0") {
+		fmt.Println("spawned")
+	} else {
+		fmt.Println("not spawned")
+	}
 }
 
 // lines writes numbered lines of a width, in pieces that end anywhere.
@@ -135,6 +153,30 @@ func parse(take func() string) func() {
 	case "send": // any request; KVS stands for the store's name
 		request := take()
 		return func() { fmt.Println(send(strings.ReplaceAll(request, "KVS", ask("get_my_kvsname")))) }
+	case "spawn": // COUNT HOST COMMAND; the host may be - or hostfile=FILE
+		count, host, command := number(take()), take(), take()
+		return func() { spawn(count, host, strings.Fields(command)) }
+	case "quietly":
+		step := parse(take)
+		return func() {
+			defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
+			os.Stdout = nil
+			step()
+		}
+	case "read": // all of stdin, which must have that size
+		size := number(take())
+		return func() {
+			if n, err := io.Copy(io.Discard, os.Stdin); n != int64(size) {
+				log.Fatalf("rank %d read %d bytes: %v", rank, n, err)
+			}
+		}
+	case "times":
+		count, step := number(take()), parse(take)
+		return func() {
+			for range count {
+				step()
+			}
+		}
 	case "abort": // as MPICH 5 does, go on without waiting
 		code := take()
 		return func() { fmt.Fprintln(socket, "cmd=abort exitcode="+code) }
