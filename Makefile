@@ -2,10 +2,10 @@ PREFIX ?= /usr/local
 BIN ?= bin
 VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' launcher/cmdline/help.go)
 # Without the tag, urfave/cli links a Markdown renderer that slows every start.
-GO_BUILD = CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_docs -ldflags '-s -w'
+GO_BUILD ?= CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_docs -ldflags '-s -w'
 NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
 
-.PHONY: build demo test soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank
+.PHONY: build demo test races soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank
 
 build: $(BIN)/gompiexec
 
@@ -13,7 +13,7 @@ $(BIN)/gompiexec:
 	$(GO_BUILD) -o $@ .
 
 $(BIN)/rank:
-	$(GO_BUILD) -o $@ ./testdata/rank
+	CGO_ENABLED=0 go build -o $@ ./testdata/rank
 
 demo: $(BIN)/gompiexec $(BIN)/rank
 	$(BIN)/gompiexec -n 4 $(BIN)/rank ring
@@ -22,6 +22,17 @@ SEED ?= 1
 # One package at a time, as several tests measure.
 test:
 	RAPID_SEED=$(SEED) go test -count=1 -p 1 -timeout 14m ./...
+
+# The tests again with the race detector, also in the binary that the scripts drive, and the
+# coverage of them all. The scripts that are left out measure or limit memory, threads or CPU time.
+MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass)$$
+races:
+	set -e; cover=$$(mktemp -d); trap 'rm -rf "$$cover"' EXIT; \
+	RAPID_SEED=$(SEED) go test -count=1 -race -cover -coverpkg=./... $$(go list ./... | grep -v -e /testcluster -e /bench) \
+		-args -test.gocoverdir="$$cover" >"$$cover/log" || { cat "$$cover/log"; exit 1; }; \
+	GOMPIEXEC_TEST_COVER="$$cover" GO_BUILD='go build -race -cover -tags urfave_cli_no_docs' \
+		go test -count=1 -timeout 20m -skip '$(MEASURING)' ./testcluster -launches 30; \
+	go tool covdata percent -i "$$cover"
 
 LAUNCHES ?= 1000
 soak:

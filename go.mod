@@ -3,6 +3,7 @@ module gompiexec
 go 1.26.8
 
 require (
+	github.com/creack/pty v1.1.24
 	github.com/flynn/noise v1.1.0
 	github.com/fxamacker/cbor/v2 v2.10.0
 	github.com/google/shlex v0.0.0-20191202100458-e7afc7fbc510

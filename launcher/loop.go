@@ -171,7 +171,8 @@ func (l *loop) giveJob(hosts []*plan.Host) {
 	}
 	ids := make([]wire.HostID, len(hosts))
 	for i, h := range hosts {
-		if ids[i] = h.ID; !h.Hello.Local && l.forAgents.Env == nil { // a local agent has all this already
+		ids[i] = h.ID
+		if !h.Hello.Local && l.forAgents.Env == nil { // a local agent has all this already
 			withEnv := *l.forAgents
 			withEnv.Env, withEnv.Limits = agent.Forwardable(l.planner.Access), wire.Limits(process.OwnLimits())
 			l.forAgents = &withEnv

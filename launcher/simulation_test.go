@@ -72,7 +72,8 @@ func simulate(t *testing.T, hosts int) (f figures) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range s.links {
-		if f.Depth = max(f.Depth, l.depth); l.depth == 1 {
+		f.Depth = max(f.Depth, l.depth)
+		if l.depth == 1 {
 			f.Links++
 		}
 		f.BytesDown, f.MessagesDown = max(f.BytesDown, l.bytes.Load()), max(f.MessagesDown, l.messages.Load())
@@ -157,7 +158,8 @@ func isShared(m wire.Message) bool {
 }
 
 func (l *simulatedLink) Send(f wire.Frame) {
-	if l.messages.Add(1); isShared(f.Message) {
+	l.messages.Add(1)
+	if isShared(f.Message) {
 		size, _ := l.shared.LoadOrStore(f.Message, sync.OnceValue(func() int { return len(encode(wire.Frame{Message: f.Message})) }))
 		l.bytes.Add(int64(size.(func() int)() + 2*len(f.Hosts)))
 	} else {
@@ -206,7 +208,8 @@ func (r *standIn) Read(request []byte) (int, error) {
 		r.wrong.Add(1)
 	}
 	if r.step == 2 {
-		if r.store = reply[strings.LastIndexByte(reply, '=')+1:]; r.rank%ranksPerHost > 0 {
+		r.store = reply[strings.LastIndexByte(reply, '=')+1:]
+		if r.rank%ranksPerHost > 0 {
 			r.step++
 		}
 	}

@@ -94,7 +94,8 @@ func gather(s *cmdline.StatRequest, detail bool) (jobs []*usage.Job, problems []
 			if w.Step >= 0 || !s.AllSteps {
 				job.Steps = slices.DeleteFunc(job.Steps, func(step usage.Step) bool { return step.Step != max(w.Step, 0) })
 			}
-			if jobs = append(jobs, job); job.Silent != nil {
+			jobs = append(jobs, job)
+			if job.Silent != nil {
 				problems = append(problems, fmt.Errorf("job %d: no answer from %s, whose ranks are left out", w.Job, machines.Fold(job.Silent)))
 			}
 		}

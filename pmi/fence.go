@@ -60,7 +60,8 @@ func (f Fence) has(p Proc) bool {
 	return i < len(f.Members) && f.Members[i].World == p.World && f.Members[i].First <= p.Rank
 }
 
-func (f Fence) membersByHost(index func(world int) rankmap.Index) map[int]int {
+// MembersByHost counts the members on each host.
+func (f Fence) MembersByHost(index func(world int) rankmap.Index) map[int]int {
 	members := map[int]int{}
 	for _, span := range f.Members {
 		for run := range index(span.World).Runs(span.First, span.Count) {

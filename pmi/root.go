@@ -152,7 +152,7 @@ func (r *Root) roundLacking(f Fence, host int) (round *rootRound, deserter *Proc
 			return open, nil
 		}
 	}
-	round = &rootRound{fence: f, missing: f.membersByHost(func(world int) rankmap.Index { return r.worlds[world].index })}
+	round = &rootRound{fence: f, missing: f.MembersByHost(func(world int) rankmap.Index { return r.worlds[world].index })}
 	round.hosts = slices.Sorted(maps.Keys(round.missing))
 	for _, id := range f.worlds() {
 		for _, rank := range slices.Backward(r.worlds[id].left) {

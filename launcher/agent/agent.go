@@ -56,7 +56,7 @@ type agent struct {
 	feeder    *streams.Feeder
 	meter     *usage.Meter
 	name      string // of this host
-	exits     *wire.ExitBatch
+	exits     *wire.Exits
 	worlds    map[int]*world    // those with ranks here, until they are retired
 	planned   []rankmap.Binding // for the next world
 
@@ -72,7 +72,7 @@ type agent struct {
 // lost, with every rank ended and nothing left behind.
 func Serve(link wire.Link, options Options) {
 	a := &agent{Options: options, link: link, all: map[pmi.Proc]*rank{}, live: map[pmi.Proc]*rank{}, worlds: map[int]*world{}}
-	a.exits = wire.NewExitBatch(a.send)
+	a.exits = wire.NewExits(a.send)
 	a.send(a.hello())
 
 	finished := make(chan struct{})

@@ -86,7 +86,8 @@ func (a *agent) finish() {
 	a.awaitRanks(20 * time.Millisecond) // those that we reap ourselves need no look
 	a.tree.Finish()
 	a.awaitRanks(time.Second)
-	if a.meter.Stop(); a.job.FinalUsage {
+	a.meter.Stop()
+	if a.job.FinalUsage {
 		a.send(&wire.Usage{ID: wire.FinalQuery, Report: a.meter.Report(a.name, true)})
 	}
 	if a.pmix != nil {

@@ -35,7 +35,8 @@ func eachLineOfWords(name string, r io.Reader, use func(words []string) error) e
 	var text strings.Builder
 	flush := func() error {
 		words, err := shlex.Split(text.String())
-		if text.Reset(); err != nil {
+		text.Reset()
+		if err != nil {
 			return errors.New("a quote is not closed")
 		}
 		if len(words) == 0 {
@@ -68,7 +69,8 @@ func (p *parser) readOnlyOptions(words []string) error {
 		return errors.New("files of options name each other")
 	}
 	rest, err := p.readOptions(words)
-	if p.fileDepth--; err == nil && len(rest) > 0 {
+	p.fileDepth--
+	if err == nil && len(rest) > 0 {
 		return fmt.Errorf("%q is not an option", rest[0])
 	}
 	return err
@@ -114,7 +116,8 @@ func (p *parser) readCommandFiles() error {
 		}
 		return err
 	})
-	if p.command = (Command{}); err == nil && len(p.Commands) == 0 {
+	p.command = (Command{})
+	if err == nil && len(p.Commands) == 0 {
 		return fmt.Errorf("%s names no program", p.configFile)
 	}
 	for i := range p.Commands {

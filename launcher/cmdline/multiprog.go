@@ -82,7 +82,8 @@ func (m *MultiProg) Apply(layout rankmap.Layout, model wire.Command) (rankmap.La
 	var commands []wire.Command
 	numbers := divided.AppSizes()
 	for i, size := range slices.Clone(numbers) {
-		if numbers[i] = len(commands); size > 0 {
+		numbers[i] = len(commands)
+		if size > 0 {
 			model.Args, model.PerRank = m.commands[i], true
 			commands = append(commands, model)
 		}

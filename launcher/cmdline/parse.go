@@ -203,7 +203,8 @@ func (p *parser) normalize(args []string) (words []string, flags map[string]*opt
 	flags = map[string]*option{}
 	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
 		typed := args[0]
-		if args = args[1:]; typed == "--" {
+		args = args[1:]
+		if typed == "--" {
 			break
 		}
 		name, value, hasValue := strings.Cut(strings.TrimPrefix(typed[1:], "-"), "=")
@@ -319,7 +320,8 @@ func (p *parser) finish() error {
 		c := &p.Commands[i]
 		c.Ranks = cmp.Or(c.Ranks, p.command.Ranks) // from the environment
 		c.Path, c.Dir = cmp.Or(c.Path, p.globalPath), cmp.Or(c.Dir, p.globalDir)
-		if c.DirIsGiven = c.Dir != ""; !strings.HasPrefix(c.Dir, "/") {
+		c.DirIsGiven = c.Dir != ""
+		if !strings.HasPrefix(c.Dir, "/") {
 			if err != nil {
 				return fmt.Errorf("cannot tell the working directory: %w\nhint: cd to one that exists, or use -wdir", err)
 			}

@@ -107,7 +107,8 @@ func addHosts(p *parser, list string) error {
 }
 
 func setArch(p *parser, arch string) error {
-	if p.command.Arch = arch; arch == "" || strings.Contains(arch, "/") {
+	p.command.Arch = arch
+	if arch == "" || strings.Contains(arch, "/") {
 		return fmt.Errorf("%q cannot be part of a file's name", arch)
 	}
 	return nil
@@ -166,7 +167,8 @@ func setLauncherProgram(p *parser, program string) error {
 			return fmt.Errorf("%q is not a command", program)
 		}
 	}
-	if p.Access.Program = words[0]; words[0] == "ssh" {
+	p.Access.Program = words[0]
+	if words[0] == "ssh" {
 		p.Access.Program = "" // which leaves the built-in client in play
 	}
 	if filepath.Base(words[0]) == "ssh" && p.Access.Launcher == "" {

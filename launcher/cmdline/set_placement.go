@@ -44,7 +44,8 @@ func setGPUsPerRank(p *parser, n string) error { return setCount(&p.Policy.GPUsP
 
 func setGPUBind(p *parser, how string) error {
 	how, err := oneOf(how, "closest", "none")
-	if p.Policy.GPUsPerRank = max(1, p.Policy.GPUsPerRank); how == "none" {
+	p.Policy.GPUsPerRank = max(1, p.Policy.GPUsPerRank)
+	if how == "none" {
 		p.Policy.GPUsPerRank = 0
 	}
 	return err

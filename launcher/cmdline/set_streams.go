@@ -28,7 +28,8 @@ func timestampOutput(p *parser, _ string) error {
 }
 
 func (p *parser) setFile(stream wire.Stream, pattern string) error {
-	if p.Output.Files[stream] = streams.Pattern(pattern); pattern == "" {
+	p.Output.Files[stream] = streams.Pattern(pattern)
+	if pattern == "" {
 		return errors.New("the file's name is empty")
 	}
 	return p.Output.Files[stream].Check()
@@ -54,7 +55,8 @@ func setOutputDirectory(p *parser, dir string) error { return p.copyOutput(dir, 
 // copyOutput writes files whose names are the user's text and then our pattern.
 func (p *parser) copyOutput(start, pattern string) error {
 	start, quiet := strings.CutSuffix(start, ":nocopy")
-	if p.Output.Echo = !quiet; start == "" {
+	p.Output.Echo = !quiet
+	if start == "" {
 		return errors.New("the name is empty")
 	}
 	pattern = strings.ReplaceAll(start, "%", "%%") + pattern

@@ -90,7 +90,8 @@ func unbundle(args []string) (split []string) {
 	for _, arg := range args {
 		name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
 		for len(arg) > 2 && arg[0] == '-' && p.find(name) == nil && p.find(arg[1:2]) != nil {
-			if split = append(split, arg[:2]); !p.find(arg[1:2]).isFlag() {
+			split = append(split, arg[:2])
+			if !p.find(arg[1:2]).isFlag() {
 				arg = arg[2:]
 				break
 			}
@@ -105,7 +106,8 @@ func parseStat(args []string) (*Request, error) {
 	p := &parser{table: statOptions[:], given: map[*option]bool{}, Request: Request{Mode: Stat}}
 	for args = unbundle(args); len(args) > 0; {
 		rest, err := p.readOptions(args)
-		if args = rest; err == nil && len(rest) > 0 {
+		args = rest
+		if err == nil && len(rest) > 0 {
 			args, err = rest[1:], addJobs(p, rest[0])
 		}
 		if err != nil {

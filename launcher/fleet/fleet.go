@@ -1,6 +1,10 @@
 // Package fleet joins the launcher to its agents. A small job has a link to each
 // host. Past a fan-out, agents reach further agents and relay for them, so that
 // no process has many connections and a message crosses each link once.
+//
+// Each process of the tree has a Fleet for each job, and a Relay towards the launcher. The
+// connections may outlive a job and carry several (standing.go). The keeper holds the top
+// of such a tree between launches.
 package fleet
 
 import (
@@ -25,15 +29,26 @@ type Dialer interface {
 	Wait()
 }
 
+// Role is where a Fleet stands in the tree.
+type Role int
+
+// The roles.
+const (
+	// Launching is the root. It has every way to log in, and serves its own host itself.
+	Launching Role = iota
+	// Relaying gives back a host that it cannot reach, for the launcher to try.
+	Relaying
+)
+
 // Config is how a Fleet reaches hosts, and reports.
 type Config struct {
+	Role   Role
 	Access wire.Access
 	Dialer Dialer
 	// Up gets every frame from every host, with its hosts filled in. Each host
 	// ends with a Done or a Lost. It must not block.
 	Up func(wire.Frame)
-	// Local serves this host. It is nil in an agent, which gives back a host that
-	// it cannot reach for the launcher to try.
+	// Local serves the launching host.
 	Local func(wire.Link)
 	// TakesOver has the hosts behind a lost relay run on.
 	TakesOver bool
@@ -74,7 +89,7 @@ func (f *Fleet) Connect(targets []wire.Target) {
 	f.mu.Unlock()
 	var remote []wire.Target
 	for _, target := range targets {
-		if f.Local != nil && f.Dialer.IsLocal(target) {
+		if f.Role == Launching && f.Dialer.IsLocal(target) {
 			f.startLocal(target.ID)
 		} else {
 			remote = append(remote, target)
@@ -84,7 +99,7 @@ func (f *Fleet) Connect(targets []wire.Target) {
 		return
 	}
 	f.tasks.Go(func() {
-		if f.Access.KeepWarm == 0 || f.Local == nil || !f.connectWarm(remote) {
+		if f.Access.KeepWarm == 0 || f.Role == Relaying || !f.connectWarm(remote) {
 			f.connectCold(remote)
 		}
 	})
@@ -109,15 +124,13 @@ func (f *Fleet) connectCold(targets []wire.Target) {
 func (f *Fleet) connectWarm(targets []wire.Target) bool {
 	link, err := callKeeper(f.Access)
 	if err == nil {
-		access := f.Access
-		access.FanOut = len(targets) // only the keeper's own links stay warm
-		f.serve(link, wire.Keeper, &wire.Adopt{Access: access, Targets: targets})
+		f.serve(link, wire.Keeper, targets)
 	}
 	return err == nil
 }
 
 func (f *Fleet) fail(target wire.Target, err error) {
-	f.receive(&branch{head: target.ID}, wire.Frame{Message: &wire.Lost{Cause: err.Error(), Retry: f.Local == nil}})
+	f.receive(&branch{head: target.ID}, wire.Frame{Message: &wire.Lost{Cause: err.Error(), Retry: f.Role == Relaying}})
 }
 
 // branchOut cuts the hosts into at most FanOut groups, and dials the first of each.
@@ -139,12 +152,12 @@ func (f *Fleet) branchOut(targets []wire.Target) {
 }
 
 func (f *Fleet) dial(head wire.Target, rest []wire.Target) {
-	if f.Local != nil {
+	if f.Role == Launching {
 		head.Delegated = nil // the launcher has every way to log in
 	}
 	link, err := f.Dialer.Dial(f.ctx, head)
 	if err != nil {
-		if errors.Is(err, transport.ErrLocal) && f.Local != nil {
+		if errors.Is(err, transport.ErrLocal) && f.Role == Launching {
 			f.startLocal(head.ID)
 		} else {
 			f.fail(head, err)
@@ -152,13 +165,14 @@ func (f *Fleet) dial(head wire.Target, rest []wire.Target) {
 		f.branchOut(rest)
 		return
 	}
-	f.serve(link, head.ID, &wire.Adopt{Access: f.Access, Targets: rest, TakesOver: f.TakesOver, Direct: f.Local != nil})
+	f.serve(link, head.ID, rest)
 }
 
-// serve reads a link until it ends.
-func (f *Fleet) serve(link wire.Link, head wire.HostID, adopt *wire.Adopt) {
-	b := f.addBranch(head, adopt.Targets, link.Send)
-	if len(adopt.Targets) > 0 {
+// serve has the head of a link adopt the rest, and reads the link until it ends.
+func (f *Fleet) serve(link wire.Link, head wire.HostID, rest []wire.Target) {
+	b := f.addBranch(head, rest, link.Send)
+	if len(rest) > 0 {
+		adopt := &wire.Adopt{Access: f.Access, Targets: rest, TakesOver: f.TakesOver, Direct: f.Role == Launching}
 		link.Send(wire.Frame{Hosts: []wire.HostID{head}, Message: adopt})
 	}
 	context.AfterFunc(f.ctx, link.Close)
@@ -212,8 +226,9 @@ func (f *Fleet) receive(b *branch, frame wire.Frame) {
 // note returns what is to be passed up of a frame, and the hosts to dial again. The caller
 // holds f.mu.
 func (f *Fleet) note(b *branch, frame wire.Frame) (up wire.Frame, again []wire.Target) {
-	isLauncher := f.Local != nil && f.ctx.Err() == nil
-	if up = frame; f.Local != nil && f.TakesOver && !f.track(b, frame) {
+	isLauncher := f.Role == Launching && f.ctx.Err() == nil
+	up = frame
+	if f.Role == Launching && f.TakesOver && !f.track(b, frame) {
 		up = wire.Frame{}
 	}
 	switch m := frame.Message.(type) {
@@ -225,10 +240,15 @@ func (f *Fleet) note(b *branch, frame wire.Frame) (up wire.Frame, again []wire.T
 		unreached := f.unreached(frame.Hosts)
 		switch {
 		case !isLauncher:
-		case (m.Retry || b.head == wire.Keeper) && len(unreached) == len(frame.Hosts): // a keeper may end just as we call it
+		case (m.Retry || b.head == wire.Keeper) && len(unreached) == len(frame.Hosts):
 			up, again = wire.Frame{}, unreached
-		case f.TakesOver && b.head != wire.Keeper:
-			up.Hosts, again = frame.Hosts[:1], f.takeOver(frame.Hosts, m)
+		case f.TakesOver && m.Retry: // no host is to blame
+			up, again = wire.Frame{}, f.takeOver(frame.Hosts)
+		case f.TakesOver:
+			if r := f.relayed[frame.Hosts[0]]; r != nil && r.resuming {
+				m.Cause = "its relay was lost, and then: " + m.Cause
+			}
+			up.Hosts, again = frame.Hosts[:1], f.takeOver(frame.Hosts[1:])
 		}
 	default:
 		return up, nil
@@ -271,7 +291,7 @@ func (f *Fleet) lose(b *branch, cause error) {
 		hosts[0], hosts[i] = hosts[i], hosts[0]
 	}
 	if len(hosts) > 0 {
-		f.receive(b, wire.Frame{Hosts: hosts, Message: &wire.Lost{Cause: cause.Error()}})
+		f.receive(b, wire.Frame{Hosts: hosts, Message: &wire.Lost{Cause: cause.Error(), Retry: b.head == wire.Keeper}})
 	}
 }
 

@@ -8,12 +8,10 @@ import (
 	"time"
 
 	"gompiexec/launcher/wire"
-	"gompiexec/pmi"
 )
 
-// Relay is the link of an agent that may be asked to adopt further hosts. It
-// gives the agent the frames that are for it, copies the others down, and merges
-// fences, exits and statistics on their way up.
+// Relay is the link of an agent that may be asked to adopt further hosts. It gives the
+// agent the frames that are for it, copies the others down, and merges what comes up.
 // Until it adopts, it only passes frames through.
 type Relay struct {
 	up        wire.Link
@@ -22,19 +20,18 @@ type Relay struct {
 	mu      sync.Mutex
 	self    wire.HostID
 	fleet   *Fleet
+	merger  *merger
 	adopted map[wire.HostID]bool // the hosts that have not ended
 	settled sync.Cond            // when none is left, or the uplink is lost
 	cutOff  bool
-	direct  bool // the launcher is at the other end of the uplink
-	merges  bool
-	fences  *pmi.Merger // nil if the job keeps going after failures
-	exits   *wire.ExitBatch
-	queries map[int]*gathering
+	// outlived is set if the hosts are to outlive us, and direct if the launcher is at the
+	// other end of the uplink.
+	outlived, direct bool
 }
 
 // NewRelay wraps an agent's link to whoever started it.
 func NewRelay(up wire.Link, newDialer func(wire.Access) Dialer) *Relay {
-	r := &Relay{up: up, newDialer: newDialer, adopted: map[wire.HostID]bool{}, queries: map[int]*gathering{}}
+	r := &Relay{up: up, newDialer: newDialer, adopted: map[wire.HostID]bool{}}
 	r.settled.L = &r.mu
 	return r
 }
@@ -64,30 +61,11 @@ func (r *Relay) route(frame wire.Frame) bool {
 	if r.fleet == nil {
 		return true
 	}
-	switch m := frame.Message.(type) {
-	case *wire.Job:
-		if m.KeepGoing {
-			r.fences = nil
-		}
-	case *wire.Finish:
-		if m.Urgency >= wire.KillRunning {
-			r.exits.Hold()
-		}
-	case *wire.Input:
-		frame.Message = &wire.Input{Offered: m.Offered, Data: slices.Clone(m.Data)} // our own agent recycles the original
-	case *wire.Query:
-		if r.merges {
-			r.gatherUsage(m.ID, len(frame.Hosts))
-		}
-	case *wire.World:
-		for _, run := range m.Layout {
-			if r.serves(run.Host) {
-				r.exits.Expect(run.Count)
-			}
-		}
-		if r.fences != nil {
-			r.fences.AddWorld(m.Layout)
-		}
+	if m, ok := frame.Message.(*wire.Input); ok { // our own agent recycles the original
+		frame.Message = &wire.Input{Offered: m.Offered, Data: slices.Clone(m.Data)}
+	}
+	if !r.outlived {
+		r.merger.expect(frame)
 	}
 	r.fleet.Send(frame.Hosts, frame.Message)
 	own := slices.Index(frame.Hosts, r.self)
@@ -97,19 +75,13 @@ func (r *Relay) route(frame wire.Frame) bool {
 	return own >= 0
 }
 
-func (r *Relay) serves(host int) bool {
-	return wire.HostID(host) == r.self || r.adopted[wire.HostID(host)]
-}
-
 func (r *Relay) adopt(self wire.HostID, m *wire.Adopt) {
-	r.self, r.direct, r.merges = self, m.Direct, !m.TakesOver
+	r.self, r.direct, r.outlived = self, m.Direct, m.TakesOver
 	for _, target := range m.Targets {
 		r.adopted[target.ID] = true
 	}
-	send := func(m wire.Message) { r.up.Send(wire.Frame{Message: m}) }
-	r.exits = wire.NewExitBatch(send)
-	r.fences = &pmi.Merger{Serves: r.serves, Send: func(m pmi.Message) { send(&wire.PMI{Message: m}) }}
-	r.fleet = New(Config{Access: m.Access, Dialer: r.newDialer(m.Access), Up: r.Send, TakesOver: m.TakesOver})
+	r.merger = newMerger(r.up.Send, func(host wire.HostID) bool { return host == self || r.adopted[host] })
+	r.fleet = New(Config{Role: Relaying, Access: m.Access, Dialer: r.newDialer(m.Access), Up: r.Send, TakesOver: m.TakesOver})
 	r.fleet.Connect(m.Targets)
 }
 
@@ -121,25 +93,14 @@ func (r *Relay) Send(frame wire.Frame) {
 		r.up.Send(frame)
 		return
 	}
-	switch m := frame.Message.(type) {
-	case *wire.Exited:
-		if r.merges {
-			r.exits.Add(m.Ranks...)
-			return
-		}
-	case *wire.PMI:
-		if r.fences != nil && r.merges {
-			r.fences.Handle(m.Message)
-			return
-		}
-	case *wire.Usage:
-		if r.mergeUsage(frame.Hosts, m) {
-			return
-		}
-	case *wire.LastWords: // it must not overtake the rank's exit
-		r.exits.Flush()
+	if len(frame.Hosts) == 0 {
+		frame.Hosts = []wire.HostID{r.self}
+	}
+	if !r.outlived && r.merger.take(frame) {
+		return
+	}
+	switch frame.Message.(type) {
 	case *wire.Done, *wire.Lost:
-		r.exits.Flush()
 		for _, host := range frame.Hosts {
 			delete(r.adopted, host)
 		}
@@ -148,53 +109,11 @@ func (r *Relay) Send(frame wire.Frame) {
 	r.up.Send(frame)
 }
 
-// gathering is the answers to a query so far.
-type gathering struct {
-	usage wire.Usage
-	hosts []wire.HostID
-	asked int
-}
-
-// gatherLimit is how long answers wait for those of a slow host.
-const gatherLimit = 500 * time.Millisecond
-
-func (r *Relay) gatherUsage(id, hosts int) {
-	r.queries[id] = &gathering{usage: wire.Usage{ID: id}, asked: hosts}
-	time.AfterFunc(gatherLimit, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.sendUsage(id)
-	})
-}
-
-// mergeUsage reports whether the answer is in time to be merged.
-func (r *Relay) mergeUsage(hosts []wire.HostID, m *wire.Usage) bool {
-	g := r.queries[m.ID]
-	if g == nil {
-		return false
-	}
-	if len(hosts) == 0 {
-		hosts = []wire.HostID{r.self}
-	}
-	g.usage.Report.Merge(m.Report)
-	if g.hosts = append(g.hosts, hosts...); len(g.hosts) >= g.asked {
-		r.sendUsage(m.ID)
-	}
-	return true
-}
-
-func (r *Relay) sendUsage(id int) {
-	if g := r.queries[id]; g != nil && g.hosts != nil {
-		r.up.Send(wire.Frame{Hosts: g.hosts, Message: &g.usage})
-	}
-	delete(r.queries, id)
-}
-
 // uplinkLost tells hosts that would outlive us if it is the launcher that has gone.
 func (r *Relay) uplinkLost(cause error) {
 	const timeToEnd = 5 * time.Second
 	r.mu.Lock()
-	abandons := r.direct && !r.merges && !errors.Is(cause, errSilent)
+	abandons := r.direct && r.outlived && !errors.Is(cause, errSilent)
 	if abandons {
 		r.fleet.Send(slices.Collect(maps.Keys(r.adopted)), &wire.Abandoned{})
 	}
@@ -210,7 +129,8 @@ func (r *Relay) uplinkLost(cause error) {
 func (r *Relay) CutOff() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.cutOff = true; r.fleet != nil {
+	r.cutOff = true
+	if r.fleet != nil {
 		r.fleet.cancel()
 	}
 	r.settled.Signal()

@@ -29,11 +29,12 @@ func ServeRemote(args []string) error {
 		return err
 	}
 	mux, first := wire.NewMux(uplink)
+	below := newStanding(context.Background(), func() {})
 	var jobs sync.WaitGroup
 	var links sync.Map
 	serve := func(link wire.Link) {
 		jobs.Go(func() {
-			own := newSurvivor(NewRelay(link, func(access wire.Access) Dialer { return transport.NewDialer(access, nil) }))
+			own := newSurvivor(NewRelay(link, below.dialer))
 			links.Store(own, nil)
 			defer links.Delete(own)
 			agent.Serve(own, agent.Options{Remote: true, Warm: link != first})

@@ -21,7 +21,7 @@ func (f *Fleet) track(b *branch, frame wire.Frame) bool {
 	r := f.relayed[id]
 	send := func(m wire.Message) { b.send(wire.Frame{Hosts: []wire.HostID{id}, Message: m}) }
 	if _, isHello := frame.Message.(*wire.Hello); r == nil {
-		if isHello && id != b.head && b.head != wire.Keeper {
+		if isHello && id != b.head {
 			r = &relayed{replay: replay{got: 1}, target: f.targets[id], socket: "resume/" + rand.Text()}
 			r.target.Waiting, r.target.Delegated, f.relayed[id] = nil, nil, r
 			send(&wire.Resumable{Socket: r.socket, Limit: f.Access.Timeout})
@@ -46,13 +46,9 @@ func (f *Fleet) track(b *branch, frame wire.Frame) bool {
 	return false
 }
 
-// takeOver takes the hosts that a link was lost to, and returns those behind the first,
-// to be dialled again. The caller holds f.mu.
-func (f *Fleet) takeOver(hosts []wire.HostID, m *wire.Lost) (again []wire.Target) {
-	if r := f.relayed[hosts[0]]; r != nil && r.resuming {
-		m.Cause = "its relay was lost, and then: " + m.Cause
-	}
-	for _, id := range hosts[1:] {
+// takeOver returns the hosts behind a lost relay, to be dialled again. The caller holds f.mu.
+func (f *Fleet) takeOver(hosts []wire.HostID) (again []wire.Target) {
+	for _, id := range hosts {
 		if r := f.relayed[id]; r != nil {
 			r.resuming, again = true, append(again, r.target)
 		} else {

@@ -36,7 +36,8 @@ func (j *Job) noteStanding(standing string) {
 	if standing != j.turn.standing && j.ErrorsOnTerminal {
 		j.say("waiting: " + standing)
 	}
-	if j.turn.standing = standing; j.turn.overdue {
+	j.turn.standing = standing
+	if j.turn.overdue {
 		j.turnTimedOut()
 	}
 }

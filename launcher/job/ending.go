@@ -101,7 +101,8 @@ func (j *Job) report() {
 	}
 	j.sumUpRemains()
 	j.announce()
-	if j.ending.task = Flushing; j.ending.abandoned {
+	j.ending.task = Flushing
+	if j.ending.abandoned {
 		j.sayAbandoned()
 	} else {
 		j.emit(Flushing)
@@ -144,7 +145,8 @@ func (j *Job) watched(w Watched) {
 			e.task = none
 		}
 	}
-	if e.quiet += WatchTick; w.OutputWaits && !e.abandoned {
+	e.quiet += WatchTick
+	if w.OutputWaits && !e.abandoned {
 		e.quiet = 0
 	}
 	switch stuck := e.quiet >= stuckLimit; {

@@ -83,7 +83,8 @@ func (j *Job) dropLaunch(l *launch) {
 	if l.phase >= opening {
 		j.emit(Retire{l.world.ID})
 	}
-	if l.phase = ended; l.call != nil {
+	l.phase = ended
+	if l.call != nil {
 		j.root.Reply(&pmi.Reply{ID: l.call.ID, To: l.call.From, Failed: true})
 	}
 }
@@ -121,7 +122,8 @@ func (j *Job) hintsRead(e HintsRead) {
 	if err == nil {
 		l.Launch, err = j.planner.Spawn(l.call.Spawn, j.commandOf(l.call.From), e.Hints)
 	}
-	if l.phase = described; err != nil {
+	l.phase = described
+	if err != nil {
 		j.failLaunch(l, wire.StatusUsage, err)
 	}
 }
@@ -153,7 +155,8 @@ func (j *Job) answered(h *host) {
 		return
 	}
 	l := j.launches[0]
-	if delete(l.awaited, h.ID); l.call == nil && j.hosts.counts[lost] > 0 {
+	delete(l.awaited, h.ID)
+	if l.call == nil && j.hosts.counts[lost] > 0 {
 		l.answers++
 		j.after(settleTime, settleTimer, l.answers)
 	}
@@ -212,7 +215,8 @@ func (j *Job) place(l *launch) {
 			j.say(warning)
 		}
 	}
-	if l.phase = planned; j.Mode != cmdline.Launch || j.ShowPlan {
+	l.phase = planned
+	if j.Mode != cmdline.Launch || j.ShowPlan {
 		l.phase = showing
 		j.emit(Show{l.plan})
 	}

@@ -58,7 +58,8 @@ func (j *Job) interrupt(s syscall.Signal, who string) {
 }
 
 func (j *Job) passOn(s syscall.Signal, grace time.Duration) {
-	if j.ending.pressure = interrupted; len(j.worlds) == 0 || j.killing() || s == syscall.SIGQUIT {
+	j.ending.pressure = interrupted
+	if len(j.worlds) == 0 || j.killing() || s == syscall.SIGQUIT {
 		j.finish(wire.KillAll)
 		return
 	}
@@ -92,7 +93,8 @@ func (j *Job) suspend() {
 
 func (j *Job) confirmSuspension(h *host) {
 	s := &j.suspension
-	if delete(s.unconfirmed, h.ID); len(s.unconfirmed) == 0 {
+	delete(s.unconfirmed, h.ID)
+	if len(s.unconfirmed) == 0 {
 		j.stopUnconfirmed(s.count)
 	}
 }

@@ -42,7 +42,8 @@ func (j *Job) query(detail bool, caller int) {
 		}
 	}
 	s.lastQuery++
-	if s.queries[s.lastQuery] = q; len(q.awaited) == 0 {
+	s.queries[s.lastQuery] = q
+	if len(q.awaited) == 0 {
 		j.endQuery(s.lastQuery)
 		return
 	}

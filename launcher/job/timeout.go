@@ -53,7 +53,8 @@ func (j *Job) noteIdle(h *host, ranks []pmi.Proc) {
 		return
 	}
 	idle.ranks = append(idle.ranks, slices.DeleteFunc(slices.Clone(ranks), func(p pmi.Proc) bool { return !j.root.Awaits(p) })...)
-	if delete(idle.awaited, h.ID); len(idle.awaited) > 0 || len(idle.ranks) == 0 {
+	delete(idle.awaited, h.ID)
+	if len(idle.awaited) > 0 || len(idle.ranks) == 0 {
 		return
 	}
 	var numbers []int

@@ -86,7 +86,8 @@ func (v *verdict) revise(p pmi.Proc, status int, text string) {
 	if c.setsStatus {
 		v.status = status
 	}
-	if c.text = text; c.said && status != wire.StatusFailure {
+	c.text = text
+	if c.said && status != wire.StatusFailure {
 		v.say(text)
 	}
 }
@@ -121,7 +122,8 @@ func (j *Job) announce() {
 	}
 	for ; len(v.unsaid) > 0 && !waits(v.unsaid[0]); v.unsaid = v.unsaid[1:] {
 		c := v.unsaid[0]
-		if c.said = true; c.text != "" {
+		c.said = true
+		if c.text != "" {
 			v.say(c.text)
 		}
 	}

@@ -74,7 +74,8 @@ func (j *Job) routeInput(w *world) (readers []wire.HostID) {
 	if w.ID > 0 || j.InputRank == wire.NoRank {
 		return nil
 	}
-	if w.Input.Rank = j.InputRank; j.InputRank == wire.AllRanks {
+	w.Input.Rank = j.InputRank
+	if j.InputRank == wire.AllRanks {
 		return wire.HostIDs(w.Layout.Hosts())
 	}
 	h := j.hosts.byID[w.index.At(j.InputRank).Host]
@@ -92,13 +93,15 @@ func (j *Job) hostStarted(h *host, m *wire.Started) {
 	for _, warning := range m.Warnings {
 		w.warnings.Add(h.Host, warning)
 	}
-	if delete(w.awaited, h.ID); len(w.awaited) > 0 {
+	delete(w.awaited, h.ID)
+	if len(w.awaited) > 0 {
 		return
 	}
 	for _, warning := range w.warnings.Take() {
 		j.say(warning)
 	}
-	if w.phase = started; w.call != nil {
+	w.phase = started
+	if w.call != nil {
 		j.root.Reply(&pmi.Reply{ID: w.call.ID, To: w.call.From, World: w.ID})
 	}
 	j.retireIfEnded(w)

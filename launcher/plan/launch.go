@@ -57,7 +57,8 @@ func (l *Launch) assignsByHardware() bool {
 
 // Wanted returns the hosts that have to answer before the launch can be planned.
 func (l *Launch) Wanted() (hosts []*Host, err error) {
-	if hosts = l.named; l.request.Mode != cmdline.ShowTopology {
+	hosts = l.named
+	if l.request.Mode != cmdline.ShowTopology {
 		hosts, err = l.wanted()
 	}
 	for i := 0; err == nil && i < len(hosts); i++ {
@@ -87,7 +88,8 @@ func (l *Launch) wanted() (hosts []*Host, err error) {
 			if e.Slots == 0 || !inList[e.Host] && len(inList) >= limits[i] && l.policy.Spread != rankmap.ListedHosts {
 				return true
 			}
-			if inList[e.Host] = true; !seen[e.Host] {
+			inList[e.Host] = true
+			if !seen[e.Host] {
 				seen[e.Host], hosts = true, append(hosts, l.named[e.Host])
 			}
 			return false
@@ -103,7 +105,8 @@ func (l *Launch) assign() (rankmap.Assignment, error) {
 		for _, list := range l.lists {
 			for i, entry := range list.Entries {
 				h := l.named[entry.Host]
-				if request.Hardware[h.number] = h.hardware.Topology; h.slotsAreCores && !l.isSpawn {
+				request.Hardware[h.number] = h.hardware.Topology
+				if h.slotsAreCores && !l.isSpawn {
 					list.Entries[i].Slots = max(1, l.policy.CPUs(h.hardware.Topology)/max(1, l.policy.CPUsPerRank))
 				}
 			}
@@ -118,7 +121,8 @@ func (l *Launch) Plan() (*Plan, error) {
 	assignment := l.assigned
 	if assignment == nil {
 		late, err := l.assign()
-		if assignment = &late; err != nil {
+		assignment = &late
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -181,13 +185,15 @@ func (l *Launch) place(p *Plan) error {
 				failures.Add(h, err.Error())
 				continue
 			}
-			if placement = &seats; held > 0 {
+			placement = &seats
+			if held > 0 {
 				seats.Bindings = l.leastHeld(h.ID, seats.Bindings, k.ranks)
 			} else {
 				placed[k] = placement
 			}
 		}
-		if p.Bindings[h.ID] = placement; placement.Warning != "" {
+		p.Bindings[h.ID] = placement
+		if placement.Warning != "" {
 			warnings.Add(h, placement.Warning)
 		}
 	}

@@ -17,26 +17,27 @@ import (
 func (p *Planner) commandLists() (lists []rankmap.List, commands []rankmap.Command, err error) {
 	all := p.request.Commands
 	onlyFirstNamesHosts := !slices.ContainsFunc(all[1:], func(c cmdline.Command) bool { return c.Hosts != nil })
-	bySource := map[string]int{}
-	firstSource := "/" + fmt.Sprint(all[0].Hosts)
+	// Many commands may share one long list, which is spelt out only once.
+	bySpelling, byList := map[string]int{}, map[*machines.Host]int{}
 	for _, c := range all {
-		source := c.Arch
-		switch {
-		case c.Hosts != nil:
-			source = "/" + fmt.Sprint(c.Hosts)
-		case all[0].Hosts != nil && c.Arch == "" && (onlyFirstNamesHosts || p.Machines == nil):
-			c.Hosts, source = all[0].Hosts, firstSource
-		case p.Machines != nil:
-			source = ""
+		if c.Hosts == nil && c.Arch == "" && (onlyFirstNamesHosts || p.Machines == nil) {
+			c.Hosts = all[0].Hosts
 		}
-		number, known := bySource[source]
-		if !known {
-			list, err := p.listFor(c)
-			if err != nil {
-				return nil, nil, err
+		var last *machines.Host
+		if c.Hosts != nil {
+			last = &c.Hosts[len(c.Hosts)-1]
+		}
+		number, known := byList[last]
+		if last == nil || !known {
+			spelling := p.spelling(c)
+			if number, known = bySpelling[spelling]; !known {
+				list, err := p.listFor(c)
+				if err != nil {
+					return nil, nil, err
+				}
+				number, lists = len(lists), append(lists, list)
 			}
-			number, lists = len(lists), append(lists, list)
-			bySource[source] = number
+			bySpelling[spelling], byList[last] = number, number
 		}
 		if lists[number].Implied && c.Soft != nil {
 			lists[number].Entries[0].Slots = runtime.NumCPU()
@@ -44,6 +45,17 @@ func (p *Planner) commandLists() (lists []rankmap.List, commands []rankmap.Comma
 		commands = append(commands, rankmap.Command{Ranks: c.Ranks, List: number, Soft: c.Soft})
 	}
 	return lists, commands, nil
+}
+
+// spelling is equal for commands whose hosts come from one source.
+func (p *Planner) spelling(c cmdline.Command) string {
+	switch {
+	case c.Hosts != nil:
+		return "/" + fmt.Sprint(c.Hosts)
+	case p.Machines != nil:
+		return ""
+	}
+	return c.Arch
 }
 
 func (p *Planner) listFor(c cmdline.Command) (rankmap.List, error) {

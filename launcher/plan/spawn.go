@@ -60,7 +60,8 @@ func (p *Planner) Spawn(spawn *pmi.Spawn, model wire.Command, hints Hints) (*Lau
 		command.Args, command.PerRank, command.Path = c.Args, false, cmp.Or(c.Path, model.Path)
 		command.Env = slices.Concat(model.Env, c.Env)
 		if c.Dir != "" {
-			if command.Dir, command.DirIsGiven = c.Dir, true; !filepath.IsAbs(c.Dir) {
+			command.Dir, command.DirIsGiven = c.Dir, true
+			if !filepath.IsAbs(c.Dir) {
 				command.Dir = filepath.Join(model.Dir, c.Dir)
 			}
 		}

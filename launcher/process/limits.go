@@ -51,7 +51,8 @@ func (l Limits) Impose(start StartFunc) (limited StartFunc, restore func()) {
 			_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: min(soft, own.Max), Max: own.Max})
 		}
 	}
-	if limited = start; len(lower) > 0 {
+	limited = start
+	if len(lower) > 0 {
 		limited = func(spec *Spec) (int, error) { return startLowered(start, spec, lower) }
 	}
 	return limited, func() {

@@ -44,7 +44,8 @@ func startLowered(start StartFunc, spec *Spec, limits map[int]uint64) (int, erro
 	defer close(known)
 	first.Changed = func(status syscall.WaitStatus, account *syscall.Rusage) {
 		go func() {
-			if <-known; len(failure) == 0 {
+			<-known
+			if len(failure) == 0 {
 				spec.Changed(status, account)
 			}
 		}()

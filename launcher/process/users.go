@@ -31,7 +31,8 @@ func UserNames() func(uid int) string {
 		learn(passwd)
 	})
 	return func(uid int) string {
-		if readFile(); names[uid] == "" {
+		readFile()
+		if names[uid] == "" {
 			learn(Output("getent", "passwd", strconv.Itoa(uid)))
 		}
 		if names[uid] == "" {

@@ -63,7 +63,8 @@ func (s *QuietConn) Read(data []byte) (n int, err error) {
 		}
 		return errno != unix.EAGAIN
 	})
-	if s.peeked += n; n == 0 {
+	s.peeked += n
+	if n == 0 {
 		return 0, io.EOF
 	}
 	return n, err

@@ -56,7 +56,8 @@ func AwaitSilence(ctx context.Context, local, remote netip.AddrPort, limit time.
 			return false
 		case <-ticker.C:
 		}
-		if quiet += tick; heard() {
+		quiet += tick
+		if heard() {
 			quiet, deadline = 0, limit+ProbeInterval(limit)-dialTime
 		}
 		if quiet < deadline {

@@ -9,11 +9,11 @@ package streams
 import (
 	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
 	"gompiexec/launcher/process"
@@ -84,26 +84,26 @@ func (c *Collector) open(proc pmi.Proc, stream wire.Stream, worldSize int) (thei
 
 // openTerminal returns a pseudo-terminal that passes bytes unchanged, or nil.
 func openTerminal(rows, columns uint16) (ours *os.File, theirs int) {
-	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
-	master, err := unix.Open("/dev/ptmx", flags, 0)
+	master, slave, err := pty.Open()
 	if err != nil {
 		return nil, -1
 	}
-	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
-	if err == nil {
-		_ = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0)
-		theirs, err = unix.Open("/dev/pts/"+strconv.Itoa(int(number)), flags, 0)
-	}
-	if err != nil {
-		unix.Close(master)
-		return nil, -1
-	}
-	if modes, err := unix.IoctlGetTermios(theirs, unix.TCGETS); err == nil {
+	defer master.Close()
+	defer slave.Close()
+	_ = pty.Setsize(master, &pty.Winsize{Rows: rows, Cols: columns})
+	if modes, err := unix.IoctlGetTermios(int(slave.Fd()), unix.TCGETS); err == nil {
 		modes.Oflag &^= unix.OPOST
-		_ = unix.IoctlSetTermios(theirs, unix.TCSETS, modes)
+		_ = unix.IoctlSetTermios(int(slave.Fd()), unix.TCSETS, modes)
 	}
-	_ = unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
-	return process.Pollable(master), theirs
+	// The files are ones that block, and would close a descriptor that we had passed on.
+	own, ownErr := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	theirs, err = unix.FcntlInt(slave.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if ownErr != nil || err != nil {
+		unix.Close(own)
+		unix.Close(theirs)
+		return nil, -1
+	}
+	return process.Pollable(own), theirs
 }
 
 // Taken opens the window again.

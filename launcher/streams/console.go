@@ -139,7 +139,8 @@ func (c *Console) Create(o Origin) error {
 				return fmt.Errorf("cannot create %s: %w", path, err)
 			}
 			known := len(c.files)
-			if c.paths[path] = c.sinkFor(path, destination{fd: fd, path: path}); len(c.files) > known {
+			c.paths[path] = c.sinkFor(path, destination{fd: fd, path: path})
+			if len(c.files) > known {
 				_ = os.Truncate(path, 0) // fails for a device or a pipe
 			}
 		}

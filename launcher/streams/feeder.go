@@ -110,7 +110,8 @@ func (f *Feeder) run(pipes []*inlet, send func(wire.Message)) {
 		m := frame.Message.(*wire.Input)
 		if m.Offered {
 			read := offer(pipes, m.Data)
-			if send(&wire.InputTaken{Bytes: read, Closed: read < len(m.Data)}); read < len(m.Data) {
+			send(&wire.InputTaken{Bytes: read, Closed: read < len(m.Data)})
+			if read < len(m.Data) {
 				return
 			}
 			continue

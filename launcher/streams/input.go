@@ -62,7 +62,8 @@ func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *F
 		ring := make([]byte, wire.WideChunk)
 		for at, n := 0, 0; f.awaitRoom(n); at += n {
 			if at+wire.WideChunk > len(ring) {
-				if at = 0; len(ring) == wire.WideChunk {
+				at = 0
+				if len(ring) == wire.WideChunk {
 					ring = make([]byte, inputWindow+2*wire.WideChunk)
 				}
 			}
@@ -72,7 +73,8 @@ func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *F
 				return
 			}
 			// A local agent would recycle a slice with the capacity of one of wire's buffers.
-			if send(&wire.Input{Data: ring[at : at+n : at+wire.WideChunk]}); n == 0 {
+			send(&wire.Input{Data: ring[at : at+n : at+wire.WideChunk]})
+			if n == 0 {
 				return
 			}
 		}
@@ -122,7 +124,8 @@ func (f *Forwarder) Taken(host wire.HostID, m *wire.InputTaken) {
 		f.offered, f.consumed = f.offered-n, f.consumed+n
 		f.changed.Signal()
 	}
-	if f.taken[host] += m.Bytes; m.Closed {
+	f.taken[host] += m.Bytes
+	if m.Closed {
 		delete(f.taken, host)
 	}
 	if before == f.oldest {

@@ -75,7 +75,8 @@ func (p *pump) run() {
 		if err != nil {
 			break
 		}
-		if p.sendLines(n); finished {
+		p.sendLines(n)
+		if finished {
 			lastBytes += n
 		}
 	}

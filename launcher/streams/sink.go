@@ -198,7 +198,8 @@ func (s *sink) format(i item) {
 			if !s.midLine {
 				s.buffer = append(s.buffer, i.label...)
 			}
-			if s.buffer, s.midLine = append(s.buffer, line...), false; len(s.buffer) >= writeSize {
+			s.buffer, s.midLine = append(s.buffer, line...), false
+			if len(s.buffer) >= writeSize {
 				s.flush()
 			}
 		}

@@ -67,7 +67,8 @@ func (u *Uplink) End(hungUp <-chan struct{}) {
 		}
 	}
 	// Only the hang-up shows that all has left a socket of our own.
-	if u.Close(); u.called || u.bypass != nil && u.bypass.hasMoved() {
+	u.Close()
+	if u.called || u.bypass != nil && u.bypass.hasMoved() {
 		<-hungUp
 	}
 }

@@ -67,13 +67,15 @@ func (d *Dialer) bootstrap(ctx context.Context, cancel context.CancelCauseFunc, 
 	sent := false
 	send := func() {
 		d.explain(host, "sending this build of gompiexec")
-		if sent, err = true, install(ctx, run, 1); err == nil && start() {
+		sent, err = true, install(ctx, run, 1)
+		if err == nil && start() {
 			err = fmt.Errorf("the agent does not start: %w", err)
 		}
 	}
 	// Hosts often share their home, so one copy goes first and the others look again.
 	if start() {
-		if d.firstCopy.Do(send); !sent && start() {
+		d.firstCopy.Do(send)
+		if !sent && start() {
 			send()
 		}
 	}

@@ -167,7 +167,8 @@ func (d *Dialer) dialDelegated(ctx context.Context, target wire.Target) (wire.Li
 	config := target.Delegated.Config
 	own := d.config().For(target.Name, config.User, 0)
 	config.IdentityFiles, config.CertificateFiles, config.AgentSocket = own.IdentityFiles, own.CertificateFiles, own.AgentSocket
-	if config.MayPrompt = false; len(d.signers(ctx, config)) == 0 {
+	config.MayPrompt = false
+	if len(d.signers(ctx, config)) == 0 {
 		return nil, errDenied // without troubling the host's sshd
 	}
 	return d.dialBuiltIn(ctx, target.Name, config, pinnedCheck(config, target.Delegated.HostKeys))

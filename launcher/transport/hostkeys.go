@@ -157,7 +157,8 @@ func (c *keyCheck) verify(name string, remote net.Addr, key ssh.PublicKey) error
 	case err != nil:
 		err = fmt.Errorf("the host key is refused: %w", err)
 	}
-	if c.failure = err; err == nil {
+	c.failure = err
+	if err == nil {
 		c.accepted = key.Marshal()
 	}
 	return err

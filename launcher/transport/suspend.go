@@ -62,7 +62,8 @@ func (d *divertible) divert(client ssh.Conn) *os.File {
 	}
 	file := os.NewFile(uintptr(fd), "requests")
 	for !d.mu.TryLock() {
-		if time.Sleep(time.Millisecond); time.Now().After(deadline) {
+		time.Sleep(time.Millisecond)
+		if time.Now().After(deadline) {
 			file.Close()
 			return nil
 		}
@@ -188,7 +189,8 @@ func startKeepAlive(pairs []uintptr) (stop func()) {
 		},
 	})
 	return func() {
-		if ours.Close(); err == nil {
+		ours.Close()
+		if err == nil {
 			_ = unix.Kill(pid, unix.SIGCONT) // in case someone has stopped it
 			<-ended
 		}

@@ -59,7 +59,8 @@ func (a calledAgent) Read(data []byte) (int, error) {
 	if err == nil {
 		return n, nil
 	}
-	if a.Drop(); errors.Is(err, encrypted.ErrForged) {
+	a.Drop()
+	if errors.Is(err, encrypted.ErrForged) {
 		return n, err
 	}
 	return n, cmp.Or(context.Cause(a.ctx), errLost)

@@ -95,7 +95,8 @@ func (t *Tree) Hurry() {
 // Finish returns once the job has no process left but its services.
 func (t *Tree) Finish() {
 	t.mu.Lock()
-	if t.finishing = true; t.graceEnd.IsZero() {
+	t.finishing = true
+	if t.graceEnd.IsZero() {
 		t.graceEnd = time.Now().Add(t.Grace)
 	}
 	if t.ended == nil && len(t.list()) == 0 {

@@ -82,7 +82,8 @@ func (r *remains) doubt(readers []*member) {
 		r.wasFed = r.wasFed || m.fed || m.owner.exited
 		r.classes[m.id] = doubtful
 	}
-	if r.doubtLeft = termTime; r.wasFed {
+	r.doubtLeft = termTime
+	if r.wasFed {
 		r.doubtLeft = doubtTime
 	}
 }
@@ -121,7 +122,8 @@ func (r *remains) judgeDoubtful(members []*member, now clock, v *verdict) {
 	if r.doubtLeft > 0 {
 		return
 	}
-	if v.kill = append(v.kill, members...); r.wasFed {
+	v.kill = append(v.kill, members...)
+	if r.wasFed {
 		v.cutShort = append(v.cutShort, members...)
 	}
 }
@@ -135,7 +137,8 @@ func (r *remains) judgeFilters(members []*member, now clock, v *verdict) {
 	if members == nil || r.progress.IsZero() || unread < r.unread || r.filters.working(quietTime) {
 		r.progress = now.Time
 	}
-	if r.unread = unread; now.Sub(r.progress) >= max(filterPatience, now.grace) {
+	r.unread = unread
+	if now.Sub(r.progress) >= max(filterPatience, now.grace) {
 		v.kill, v.cutShort = append(v.kill, members...), append(v.cutShort, members...)
 	}
 }

@@ -100,7 +100,8 @@ func (p *passedSignal) due(r *Rank, members []*member, now clock) (signal, term 
 		return nil, term
 	}
 	readers := those(members, p.owes)
-	if d.gauge.add(readers, now); slices.ContainsFunc(readers, func(m *member) bool { return !m.draining }) {
+	d.gauge.add(readers, now)
+	if slices.ContainsFunc(readers, func(m *member) bool { return !m.draining }) {
 		d.lastFed = now.Time
 	}
 	if readers != nil && (now.Sub(d.lastFed) < quietTime || d.areFilters && !d.gauge.idle(quietTime)) {
@@ -120,7 +121,8 @@ func (t *Tree) end(members, targets []*member, signal unix.Signal) {
 	for _, m := range targets {
 		m.owner.signalled = m.owner.signalled || m.first
 	}
-	if t.send(members, targets, signal); signal != unix.SIGKILL {
+	t.send(members, targets, signal)
+	if signal != unix.SIGKILL {
 		t.send(members, targets, unix.SIGCONT)
 	}
 }

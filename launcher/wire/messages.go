@@ -132,7 +132,8 @@ type Adopt struct {
 // It is the first that failed; the others were reached through it.
 type Lost struct {
 	Cause string
-	// Retry is set by an agent that could not log in, where the launcher may.
+	// Retry is set if no host is to blame: an agent could not log in where the launcher
+	// may, or the keeper has ended.
 	Retry bool
 }
 

@@ -36,7 +36,8 @@ func (m *Mux) Run(seen func(f Frame, opened Link)) {
 		case *Open:
 			opened = m.add(frame.Job)
 		case *Hangup:
-			if delete(m.jobs, frame.Job); queue != nil {
+			delete(m.jobs, frame.Job)
+			if queue != nil {
 				queue.Close()
 			}
 		default:
@@ -73,7 +74,8 @@ func (m *Mux) Open() Link {
 
 func (m *Mux) add(job int) Link {
 	queue := NewQueue[Frame]()
-	if m.jobs[job] = queue; m.err != nil {
+	m.jobs[job] = queue
+	if m.err != nil {
 		queue.Close()
 	}
 	return jobLink{m, job, queue}
@@ -108,7 +110,8 @@ func (l jobLink) Receive() (Frame, error) {
 func (l jobLink) Close() {
 	l.mux.mu.Lock()
 	defer l.mux.mu.Unlock()
-	if l.in.Close(); l.mux.jobs[l.job] != nil {
+	l.in.Close()
+	if l.mux.jobs[l.job] != nil {
 		delete(l.mux.jobs, l.job)
 		l.Send(Frame{Message: &Hangup{}})
 	}

@@ -151,7 +151,8 @@ func (c *Conn) Read(data []byte) (n int, err error) {
 		if err != nil {
 			return 0, ErrForged
 		}
-		if renew(c.receiving); fits {
+		renew(c.receiving)
+		if fits {
 			return len(plain), nil
 		}
 		c.unread = plain
