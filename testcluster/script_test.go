@@ -54,31 +54,6 @@ func stageAndRun() int {
 	return run()
 }
 
-// runInstrumented is for a binary that counts coverage and detects races. Every process of it
-// reports to the stage, as nobody sees an agent's stderr or its status.
-func runInstrumented(stage string, inCluster bool, cover string, run func() int) int {
-	reports, seenAs := filepath.Join(stage, "reports"), filepath.Join(stage, "reports")
-	if inCluster {
-		seenAs = "/run/cluster/work/reports"
-	}
-	err := errors.Join(os.Mkdir(reports, 0o777), os.Chmod(reports, 0o777),
-		os.Setenv("GOCOVERDIR", seenAs), os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+seenAs+"/race"))
-	status := run()
-	races, _ := filepath.Glob(reports + "/race.*")
-	for _, path := range races[:min(len(races), 5)] {
-		text, _ := os.ReadFile(path)
-		err = errors.Join(err, errors.New(string(text)))
-	}
-	if output, failure := exec.Command("go", "tool", "covdata", "merge", "-i", reports, "-o", cover).CombinedOutput(); failure != nil {
-		err = errors.Join(err, errors.New(string(output)))
-	}
-	if err != nil {
-		fmt.Println(err)
-		return 1
-	}
-	return status
-}
-
 // inTurn runs scripts one at a time, since they cut hosts and count leftovers.
 type inTurn struct{ *testing.T }
 

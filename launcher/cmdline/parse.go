@@ -3,15 +3,11 @@ package cmdline
 import (
 	"cmp"
 	"errors"
-	"flag"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/urfave/cli/v2"
 
 	"gompiexec/apinfo"
 	"gompiexec/launcher/wire"
@@ -130,34 +126,6 @@ func (p *parser) addCommand(args []string) {
 	p.command, p.countedBy, p.ownInherit = Command{}, "", false
 }
 
-// readOptions applies the options at the start of args, and returns the rest.
-// urfave/cli takes no option with two values, so each is first rewritten as
-// --name=value. We use its flags without its App, whose help templates would
-// make the binary a fifth larger, and a small launch a tenth slower.
-func (p *parser) readOptions(args []string) (rest []string, err error) {
-	words, options, rest, err := p.normalize(args)
-	if err != nil {
-		return nil, err
-	}
-	var failure error
-	set := flag.NewFlagSet("", flag.ContinueOnError)
-	set.SetOutput(io.Discard)
-	for name, o := range options {
-		err = errors.Join(err, (&cli.GenericFlag{Name: name, Value: setter(func(value string) error {
-			failure = p.apply(o, spelling(o, name), value)
-			return failure
-		})}).Apply(set))
-	}
-	err = errors.Join(err, set.Parse(words))
-	return rest, cmp.Or(failure, err)
-}
-
-// setter is a cli.Generic.
-type setter func(string) error
-
-func (s setter) Set(value string) error { return s(value) }
-func (setter) String() string           { return "" }
-
 func spelling(o *option, name string) string {
 	for known := range strings.SplitSeq(o.names, " ") {
 		if strings.TrimLeft(known, "-") == name {
@@ -197,60 +165,6 @@ func (p *parser) find(name string) *option {
 		}
 	}
 	return nil
-}
-
-func (p *parser) normalize(args []string) (words []string, flags map[string]*option, rest []string, err error) {
-	flags = map[string]*option{}
-	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
-		typed := args[0]
-		args = args[1:]
-		if typed == "--" {
-			break
-		}
-		name, value, hasValue := strings.Cut(strings.TrimPrefix(typed[1:], "-"), "=")
-		o := p.find(name)
-		if count := strings.TrimPrefix(name, "n"); o == nil && !hasValue && name != count && p.Mode != Stat && strings.Trim(count, "0123456789") == "" {
-			o, name, value, hasValue = p.find("n"), "n", count, true // srun's -n2
-		}
-		typed, _, _ = strings.Cut(typed, "=")
-		switch {
-		case o == nil:
-			return nil, nil, nil, p.unknown(typed, name)
-		case o.refusal != "":
-			return nil, nil, nil, fmt.Errorf("%s is not supported\nhint: %s", typed, o.refusal)
-		case o.isFlag() && hasValue:
-			return nil, nil, nil, fmt.Errorf("%s takes no value", typed)
-		case !o.isFlag() && !o.isOptional() && !hasValue:
-			if len(args) == 0 {
-				return nil, nil, nil, fmt.Errorf("%s needs %s", typed, o.value)
-			}
-			value, args = args[0], args[1:]
-		}
-		if o.value == twoWords || o.value == pair && !strings.Contains(value, "=") {
-			if len(args) == 0 {
-				return nil, nil, nil, fmt.Errorf("%s needs a value for %s", typed, value)
-			}
-			value, args = value+"="+args[0], args[1:]
-		}
-		words, flags[name] = append(words, "--"+name+"="+value), o
-	}
-	return words, flags, args, nil
-}
-
-func (p *parser) unknown(typed, name string) error {
-	var flags []cli.Flag
-	for _, o := range p.table {
-		for known := range strings.SplitSeq(o.names, " ") {
-			if known = strings.TrimLeft(known, "-"); o.refusal == "" && len(known) > 1 {
-				flags = append(flags, &cli.BoolFlag{Name: known})
-			}
-		}
-	}
-	hint := "--help-all lists the options"
-	if near := strings.TrimLeft(cli.SuggestFlag(flags, strings.ToLower(name), true), "-"); near != "" {
-		hint = fmt.Sprintf("did you mean %s? %s", spelling(p.find(near), near), hint)
-	}
-	return fmt.Errorf("unknown option %s\nhint: %s", typed, hint)
 }
 
 // readEnvironment applies the variables of each option that was not given.

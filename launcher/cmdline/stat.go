@@ -80,7 +80,7 @@ func asksForStat(args []string) bool {
 		return false
 	}
 	p := &parser{table: statOptions[:]}
-	_, _, rest, err := p.normalize(unbundle(args[:at]))
+	rest, err := p.scanOptions(unbundle(args[:at]), func(*option, string, string) error { return nil })
 	return err == nil && len(rest) == 0 && !slices.Contains(args[:at], "--")
 }
 

@@ -33,6 +33,9 @@ const (
 // models (model_test.go), and what must hold is in rules_test.go. To the machine, a tree
 // and a keeper are hosts that are lost together and frames that come from no host.
 func TestHistories(t *testing.T) {
+	if testing.Short() {
+		*histories /= 20
+	}
 	seed, _ := strconv.ParseUint(cmp.Or(os.Getenv("RAPID_SEED"), "1"), 10, 64)
 	hardware, requests, statuses := smallHost(t), map[string]*cmdline.Request{}, map[int]int{}
 	for i := range *histories {
@@ -134,7 +137,7 @@ func (h *history) play(request *cmdline.Request) {
 		h.stuck = Joining
 	}
 	h.step(Begun{})
-	for idle := 0; !h.over && h.broken == ""; {
+	for idle, steps := 0, 0; !h.over && h.broken == ""; steps++ {
 		switch {
 		case h.faults > 0 && h.oneIn(40):
 			h.faults--
@@ -146,7 +149,7 @@ func (h *history) play(request *cmdline.Request) {
 		case !h.move():
 			idle = 1000
 		}
-		h.require(idle < 1000, "the job does not end")
+		h.require(idle < 1000 && steps < 100_000, "the job does not end")
 	}
 	h.checkEnd()
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -206,7 +207,7 @@ func execute(client ssh.Conn, command string) (*session, error) {
 		return nil, err
 	}
 	return &session{
-		stdout: bufio.NewReader(channel), stdin: channelInput{channel}, stderr: newExcerpt(channel.Stderr(), nil),
+		stdout: bufio.NewReader(channel), stdin: &channelInput{channel: channel}, stderr: newExcerpt(channel.Stderr(), nil),
 		wait: func() error {
 			channel.Close()
 			return nil
@@ -214,6 +215,23 @@ func execute(client ssh.Conn, command string) (*session, error) {
 	}, nil
 }
 
-type channelInput struct{ ssh.Channel }
+// channelInput is a session's stdin. The ssh package lets no write overlap its end.
+type channelInput struct {
+	mu      sync.Mutex
+	channel ssh.Channel
+}
 
-func (c channelInput) Close() error { return c.CloseWrite() }
+func (c *channelInput) Write(data []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.channel.Write(data)
+}
+
+// Close ends the whole session if a write is under way, since nothing else interrupts that.
+func (c *channelInput) Close() error {
+	if !c.mu.TryLock() {
+		return c.channel.Close()
+	}
+	defer c.mu.Unlock()
+	return c.channel.CloseWrite()
+}

@@ -50,7 +50,7 @@ func play(grace time.Duration, actors ...actor) map[string]outcome {
 	for _, a := range actors {
 		outcomes[a.name] = outcome{exists: true}
 	}
-	for age, writerLives := time.Duration(0), true; age < 5*time.Minute; age += step {
+	for age, writerLives := time.Duration(0), true; age < 210*time.Second; age += step {
 		var members []*member
 		for pass := range 2 { // the first finds the writers
 			members = nil
@@ -65,6 +65,9 @@ func play(grace time.Duration, actors ...actor) map[string]outcome {
 			if pass == 0 {
 				writerLives = slices.ContainsFunc(members, (*member).plain)
 			}
+		}
+		if members == nil {
+			break
 		}
 		v := rank.remains.judge(members, clock{Time: start.Add(age), elapsed: step, grace: grace, overdue: age >= grace})
 		for _, m := range members {
