@@ -28,6 +28,8 @@ sleep 1000 &
 while :; do date >>monitor; sleep 0.2; done &
 tail -f /dev/null | grep x &
 sleep 1000 | sleep 1000 &
+echo unread | sleep 1000 &
+true | { sleep infinity; :; } &
 (trap 'touch termed.$PMI_RANK' TERM; rank touch stubborn; while :; do sleep 0.1; done) 2>/dev/null &
 rank await stubborn.$PMI_RANK
 END

@@ -139,9 +139,10 @@ func (j *Job) watched(w Watched) {
 	if w.ReaderIsStuck && !e.abandoned {
 		e.abandoned = true
 		j.emit(Abandon{j.hosts.in(working)})
-		if j.phase == reporting {
+		switch j.phase {
+		case reporting:
 			j.sayAbandoned()
-		} else if j.phase == flushing {
+		case flushing:
 			e.task = none
 		}
 	}

@@ -100,14 +100,12 @@ func (j *Job) failLaunch(l *launch, status int, err error) {
 }
 
 func (j *Job) readSpawn(l *launch) {
-	if !j.isAlive(l.call.From) {
-		j.dropLaunch(l)
-	} else if plan.HasHints(l.call.Spawn) {
-		l.phase = readingHints
-		j.emit(ReadHints{l.call.Spawn, j.commandOf(l.call.From).Dir})
-	} else {
+	if !j.isAlive(l.call.From) || !plan.HasHints(l.call.Spawn) {
 		j.hintsRead(HintsRead{})
+		return
 	}
+	l.phase = readingHints
+	j.emit(ReadHints{l.call.Spawn, j.commandOf(l.call.From).Dir})
 }
 
 func (j *Job) hintsRead(e HintsRead) {

@@ -95,9 +95,10 @@ func (a *modelAgent) receive(message wire.Message) {
 	case *wire.Cancel:
 		a.kill(func(r *modelRank) bool { return r.proc.World == m.World })
 	case *wire.Signal:
-		if m.Signal == syscall.SIGTSTP {
+		switch m.Signal {
+		case syscall.SIGTSTP:
 			a.send(&wire.Suspended{})
-		} else if m.Signal == syscall.SIGTERM || m.Signal == syscall.SIGINT {
+		case syscall.SIGTERM, syscall.SIGINT:
 			a.kill(func(*modelRank) bool { return !a.oneIn(4) })
 		}
 	case *wire.Finish:

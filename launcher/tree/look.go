@@ -2,10 +2,12 @@ package tree
 
 import (
 	"cmp"
+	"math"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -184,6 +186,25 @@ func (m *member) does(what string, signal unix.Signal) bool {
 	hex, _, _ := strings.Cut(rest, "\n")
 	mask, _ := strconv.ParseUint(hex, 16, 64)
 	return mask>>(signal-1)&1 != 0
+}
+
+// sleepsFor returns the time of a sleep command, and 0 for any other process.
+func (m *member) sleepsFor() time.Duration {
+	if m.name != "sleep" {
+		return 0
+	}
+	args, _ := m.proc.CmdLine()
+	if len(args) != 2 {
+		return 0
+	}
+	if strings.HasPrefix(args[1], "inf") || strings.HasSuffix(args[1], "d") {
+		return math.MaxInt64
+	}
+	length, err := time.ParseDuration(args[1])
+	if err != nil {
+		length, _ = time.ParseDuration(args[1] + "s")
+	}
+	return length
 }
 
 func (m *member) String() string { return m.name + " (pid " + strconv.Itoa(m.pid) + ")" }

@@ -41,7 +41,32 @@ func (t *Tree) inspect(members []*member) []*member {
 		return m.session != session && !m.first && !m.hasOurs && listening().include(m) && !m.usesMPI()
 	})
 	findReaders(members)
+	passOverSleepers(members, max(filterPatience, t.Grace))
 	return members
+}
+
+// passOverSleepers finds the readers that only sleep, for longer than a filter may, as in
+// "echo | sleep 1000". With one goes a shell that waits for it and has nothing to read.
+func passOverSleepers(members []*member, patience time.Duration) {
+	children := map[*member]int{}
+	for _, m := range members {
+		children[m.parent]++
+	}
+	for _, m := range members {
+		if !m.reader || m.sleepsFor() <= patience {
+			continue
+		}
+		top := m
+		for top.parent != nil && top.parent.reader && children[top.parent] == 1 && top.parent.unread == 0 {
+			top = top.parent
+		}
+		if top.parent != nil && top.parent.reader && children[top.parent] == 1 {
+			continue
+		}
+		for ; m != top.parent; m = m.parent {
+			m.roles = roles{}
+		}
+	}
 }
 
 func writersByPipe(members []*member) map[file][]*member {
