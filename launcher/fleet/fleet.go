@@ -36,7 +36,9 @@ type Role int
 const (
 	// Launching is the root. It has every way to log in, and serves its own host itself.
 	Launching Role = iota
-	// Relaying gives back a host that it cannot reach, for the launcher to try.
+	// Keeping is the keeper's. It has the launcher's keys, but cannot ask the user.
+	Keeping
+	// Relaying is an agent's. Like the keeper, it gives back a host that it cannot reach.
 	Relaying
 )
 
@@ -99,7 +101,7 @@ func (f *Fleet) Connect(targets []wire.Target) {
 		return
 	}
 	f.tasks.Go(func() {
-		if f.Access.KeepWarm == 0 || f.Role == Relaying || !f.connectWarm(remote) {
+		if f.Access.KeepWarm == 0 || f.Role != Launching || !f.connectWarm(remote) {
 			f.connectCold(remote)
 		}
 	})
@@ -130,7 +132,7 @@ func (f *Fleet) connectWarm(targets []wire.Target) bool {
 }
 
 func (f *Fleet) fail(target wire.Target, err error) {
-	f.receive(&branch{head: target.ID}, wire.Frame{Message: &wire.Lost{Cause: err.Error(), Retry: f.Role == Relaying}})
+	f.receive(&branch{head: target.ID}, wire.Frame{Message: &wire.Lost{Cause: err.Error(), Retry: f.Role != Launching}})
 }
 
 // branchOut cuts the hosts into at most FanOut groups, and dials the first of each.
@@ -152,8 +154,8 @@ func (f *Fleet) branchOut(targets []wire.Target) {
 }
 
 func (f *Fleet) dial(head wire.Target, rest []wire.Target) {
-	if f.Role == Launching {
-		head.Delegated = nil // the launcher has every way to log in
+	if f.Role != Relaying {
+		head.Delegated = nil // the launching host has every way to log in
 	}
 	link, err := f.Dialer.Dial(f.ctx, head)
 	if err != nil {
@@ -226,7 +228,6 @@ func (f *Fleet) receive(b *branch, frame wire.Frame) {
 // note returns what is to be passed up of a frame, and the hosts to dial again. The caller
 // holds f.mu.
 func (f *Fleet) note(b *branch, frame wire.Frame) (up wire.Frame, again []wire.Target) {
-	isLauncher := f.Role == Launching && f.ctx.Err() == nil
 	up = frame
 	if f.Role == Launching && f.TakesOver && !f.track(b, frame) {
 		up = wire.Frame{}
@@ -239,9 +240,10 @@ func (f *Fleet) note(b *branch, frame wire.Frame) (up wire.Frame, again []wire.T
 	case *wire.Lost:
 		unreached := f.unreached(frame.Hosts)
 		switch {
-		case !isLauncher:
+		case f.Role == Relaying || f.ctx.Err() != nil:
 		case (m.Retry || b.head == wire.Keeper) && len(unreached) == len(frame.Hosts):
 			up, again = wire.Frame{}, unreached
+		case f.Role == Keeping:
 		case f.TakesOver && m.Retry: // no host is to blame
 			up, again = wire.Frame{}, f.takeOver(frame.Hosts)
 		case f.TakesOver:

@@ -81,7 +81,11 @@ func (r *Relay) adopt(self wire.HostID, m *wire.Adopt) {
 		r.adopted[target.ID] = true
 	}
 	r.merger = newMerger(r.up.Send, func(host wire.HostID) bool { return host == self || r.adopted[host] })
-	r.fleet = New(Config{Role: Relaying, Access: m.Access, Dialer: r.newDialer(m.Access), Up: r.Send, TakesOver: m.TakesOver})
+	role := Relaying
+	if self == wire.Keeper {
+		role = Keeping
+	}
+	r.fleet = New(Config{Role: role, Access: m.Access, Dialer: r.newDialer(m.Access), Up: r.Send, TakesOver: m.TakesOver})
 	r.fleet.Connect(m.Targets)
 }
 

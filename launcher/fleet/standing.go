@@ -84,6 +84,11 @@ func (d *warmDialer) use() {
 	d.used.Do(func() { d.standing.change(func() { d.standing.dialers = append(d.standing.dialers, d.Dialer) }) })
 }
 
+// Delegate keeps Slurm's agents with the process that starts them, which has to know which are warm.
+func (d *warmDialer) Delegate(target *wire.Target) bool {
+	return d.Launcher != wire.LaunchSlurm && d.Dialer.Delegate(target)
+}
+
 // Prepare passes over the hosts that are warm.
 func (d *warmDialer) Prepare(_ context.Context, targets []*wire.Target) error {
 	if d.Launcher != wire.LaunchSlurm {
