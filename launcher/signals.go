@@ -31,7 +31,7 @@ func subscribe() (signals <-chan os.Signal, stopper func() *process.Stopper) {
 
 // signalEvents leaves out a TSTP that a CONT has followed, and the CONT that ends a stop.
 func (l *loop) signalEvents(s unix.Signal) []job.Event {
-	if s == unix.SIGTSTP && l.stopper().Cancelled() || s == unix.SIGCONT && !l.stopper().Continued() {
+	if s == unix.SIGTSTP && !l.stopper().Accept() || s == unix.SIGCONT && !l.stopper().Continued() {
 		return nil
 	}
 	return []job.Event{job.Signalled{Signal: s}}

@@ -47,7 +47,7 @@ done
 launch rank touch up await go
 for i in {1..60}; do
 	kill -TSTP $job
-	((i % 3)) || sleep 0.00$((i % 7))
+	((i % 2)) || sleep 0.00$((i % 7))
 	kill -CONT $job
 	sleep 0.06
 	await running $job $(cat up.*)

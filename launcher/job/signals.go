@@ -78,6 +78,7 @@ func (j *Job) afterCtrlC(timer timerKind) {
 func (j *Job) suspend() {
 	s := &j.suspension
 	if s.unconfirmed != nil || s.stopping {
+		j.tell(&wire.Signal{Signal: syscall.SIGTSTP}) // a CONT may have come between
 		return
 	}
 	s.unconfirmed, s.count = map[wire.HostID]bool{}, s.count+1

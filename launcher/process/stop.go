@@ -15,6 +15,7 @@ import (
 // discards every pending stop signal. So a thread of ours keeps a blocked TTIN pending.
 type Stopper struct {
 	calls     chan func()
+	wanted    bool      // a TSTP has been accepted, and no CONT has come since
 	continued time.Time // when we last learnt of a CONT that came while we were running
 }
 
@@ -64,26 +65,30 @@ func (s *Stopper) Continued() (continued bool) {
 	s.call(func() {
 		if continued = !isArmed(); continued {
 			arm()
-			s.continued = time.Now()
+			s.wanted, s.continued = false, time.Now()
 		}
 	})
 	return continued
 }
 
-// Cancelled reports whether a TSTP that arrives now may have been followed by a CONT.
-func (s *Stopper) Cancelled() (cancelled bool) {
-	s.call(func() { cancelled = s.cancelled() })
-	return cancelled
+// Accept takes a TSTP, and reports false if a CONT may have followed it.
+func (s *Stopper) Accept() (accepted bool) {
+	s.call(func() {
+		accepted = time.Since(s.continued) >= deliveryTime && isArmed()
+		s.wanted = s.wanted || accepted
+	})
+	return accepted
 }
 
-func (s *Stopper) cancelled() bool { return time.Since(s.continued) < deliveryTime || !isArmed() }
-
-// Stop returns once we have been continued, and at once if that has happened already.
+// Stop is for an accepted TSTP. It returns once we have been continued, and at once if that
+// has happened already.
 func (s *Stopper) Stop() {
 	s.call(func() {
-		if pid, thread := os.Getpid(), unix.Gettid(); !s.cancelled() {
+		pid, thread := os.Getpid(), unix.Gettid()
+		if s.wanted && isArmed() {
 			_, _, _ = unix.RawSyscall(unix.SYS_TGKILL, uintptr(pid), uintptr(thread), uintptr(unix.SIGSTOP))
 			arm()
 		}
+		s.wanted = false
 	})
 }
