@@ -67,7 +67,7 @@ func (t *Tree) Kill(all bool) {
 }
 
 func (r *Rank) atWork(m *member) bool {
-	return m.busy || r.remains.children.samples != nil && r.remains.children.working(quietTime)
+	return m.busy || r.remains.children.working(quietTime)
 }
 
 // KillRanks kills some ranks, and leaves their filters for the end of the job.

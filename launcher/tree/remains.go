@@ -101,7 +101,7 @@ func (r *remains) judge(members []*member, now clock) (v verdict) {
 func (r *remains) classify(members []*member) {
 	classes := make(map[id]class, len(members))
 	// After we have ended its writer, a reader has to show that it had a use for its input.
-	proven := r.rounds == 0 || r.children.samples != nil && r.children.working(termTime)
+	proven := r.rounds == 0 || r.children.working(termTime)
 	for _, m := range members {
 		c, known := r.classes[m.id]
 		if !known && m.parent != nil {

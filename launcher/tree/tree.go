@@ -41,7 +41,7 @@ type Tree struct {
 	owners   map[id]*Rank   // as of the last look
 	strays   *Rank          // owns the orphans that show no sign of their rank
 	passed   *passedSignal  // the signal that is ending the job, if any
-	awaited  map[*Rank]bool // by AwaitEnd
+	awaited  map[*Rank]bool // by Exited
 	ending
 }
 

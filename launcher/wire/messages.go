@@ -11,10 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"gompiexec/machines"
 	"gompiexec/pmi"
 	"gompiexec/rankmap"
-	"gompiexec/sshconfig"
 	"gompiexec/usage"
 )
 
@@ -34,9 +32,6 @@ func HostIDs(hosts []int) []HostID {
 	return ids
 }
 
-// PortRange is the TCP ports that a firewall lets through. The zero value is any.
-type PortRange struct{ First, Last uint16 }
-
 // Limits is soft resource limits, and a umask.
 type Limits struct {
 	Soft  map[int]uint64
@@ -51,90 +46,6 @@ type Hello struct {
 	CPUs      int
 	Local     bool     // the agent runs inside the launcher
 	BusyPorts []uint16 // the TCP ports that something listens on
-}
-
-// Access is how to reach hosts.
-type Access struct {
-	Launcher  Launcher
-	Program   string   // replaces the launcher's usual one
-	Args      []string // for the program
-	AcceptNew bool     // record the keys of unknown hosts
-	Timeout   time.Duration
-	// Allocated, if not nil, is the only hosts that the launcher can reach, in
-	// lower case. Others get SSH.
-	Allocated map[string]bool
-	Ports     PortRange     // that agents may listen on
-	SSHOnly   bool          // bulk data too stays inside SSH
-	KeepWarm  time.Duration // how long agents wait for another job
-	FanOut    int           // the most hosts that one process dials, if others can do the rest
-}
-
-// Launcher is a way to start an agent.
-type Launcher string
-
-// The launchers, by the names that Hydra gives them.
-const (
-	LaunchSSH   Launcher = "ssh"
-	LaunchRSH   Launcher = "rsh"
-	LaunchFork  Launcher = "fork"
-	LaunchSlurm Launcher = "slurm"
-	LaunchLSF   Launcher = "lsf"
-	LaunchSGE   Launcher = "sge"
-	LaunchPBS   Launcher = "pbs"
-)
-
-// Program is what the launcher runs, unless another is named.
-func (l Launcher) Program() string {
-	switch l {
-	case LaunchSlurm:
-		return "srun"
-	case LaunchLSF:
-		return "blaunch"
-	case LaunchSGE:
-		return "qrsh"
-	case LaunchPBS:
-		return "pbs_tmrsh"
-	case LaunchSSH, LaunchRSH:
-		return string(l)
-	default:
-		return ""
-	}
-}
-
-// Target is a host to reach.
-type Target struct {
-	ID HostID
-	machines.Host
-	Waiting   *WaitingAgent // set if its agent has been started by a batch system
-	Delegated *Delegation   // set if an agent is to log in to it
-}
-
-// WaitingAgent is where an agent listens, and the secret that it admits.
-type WaitingAgent struct{ Address, Secret string }
-
-// Delegation is the launcher's view of a host, so that an agent reaches the
-// same machine and makes the same check. It holds no private key.
-type Delegation struct {
-	Config   sshconfig.Host
-	HostKeys [][]byte
-}
-
-// Adopt asks an agent to reach further hosts, and to relay for them.
-type Adopt struct {
-	Access  Access
-	Targets []Target
-	// TakesOver says that the hosts are to outlive this relay. It then merges nothing.
-	TakesOver bool
-	Direct    bool // the launcher itself asks
-}
-
-// Lost says that the frame's hosts were not reached, or are out of reach now.
-// It is the first that failed; the others were reached through it.
-type Lost struct {
-	Cause string
-	// Retry is set if no host is to blame: an agent could not log in where the launcher
-	// may, or the keeper has ended.
-	Retry bool
 }
 
 // Survey asks for the host's Hardware.
@@ -354,49 +265,6 @@ type Usage struct {
 
 // FinalQuery is the ID of a job's last Usage.
 const FinalQuery = -1
-
-// Open starts another job on a link that a Mux shares.
-type Open struct{}
-
-// Hangup ends one job's share of a link.
-type Hangup struct{}
-
-// Bypass asks an agent to listen for a call with the secret, which will take the
-// place of this link. The agent's answer has the port.
-type Bypass struct {
-	Secret string
-	Among  PortRange
-	Port   uint16
-}
-
-// Moved is the last message on a link that a Bypass replaces.
-type Moved struct{}
-
-// Resumable tells an agent behind a relay to outlive that relay for the limit, and wait
-// for Resume on the socket. From here on, both ends count the frames that they
-// get, and keep those that they send until they are Acknowledged.
-type Resumable struct {
-	Socket string
-	Limit  time.Duration
-}
-
-// Acknowledged says how many frames have arrived.
-type Acknowledged struct{ Frames int }
-
-// Resume has a new agent join the launcher to the one that waits on its host, which
-// answers in kind. Each then sends again what the other has not got.
-type Resume struct {
-	Socket string
-	Limit  time.Duration // of silence
-	Direct bool          // no relay is between the launcher and the new agent
-	Frames int           // that have arrived
-}
-
-// Abandoned tells an agent that the launcher has gone, so that no Resume will come.
-type Abandoned struct{}
-
-// Ping is traffic that shows whether the other end still has the connection.
-type Ping struct{}
 
 // Finish ends the job. A later one may be more urgent.
 type Finish struct{ Urgency Urgency }

@@ -1,0 +1,97 @@
+package wire
+
+import (
+	"time"
+
+	"gompiexec/machines"
+	"gompiexec/sshconfig"
+)
+
+// This file has what it takes to reach hosts, and to have agents reach others.
+
+// PortRange is the TCP ports that a firewall lets through. The zero value is any.
+type PortRange struct{ First, Last uint16 }
+
+// Access is how to reach hosts.
+type Access struct {
+	Launcher  Launcher
+	Program   string   // replaces the launcher's usual one
+	Args      []string // for the program
+	AcceptNew bool     // record the keys of unknown hosts
+	Timeout   time.Duration
+	// Allocated, if not nil, is the only hosts that the launcher can reach, in
+	// lower case. Others get SSH.
+	Allocated map[string]bool
+	Ports     PortRange     // that agents may listen on
+	SSHOnly   bool          // bulk data too stays inside SSH
+	KeepWarm  time.Duration // how long agents wait for another job
+	FanOut    int           // the most hosts that one process dials, if others can do the rest
+}
+
+// Launcher is a way to start an agent.
+type Launcher string
+
+// The launchers, by the names that Hydra gives them.
+const (
+	LaunchSSH   Launcher = "ssh"
+	LaunchRSH   Launcher = "rsh"
+	LaunchFork  Launcher = "fork"
+	LaunchSlurm Launcher = "slurm"
+	LaunchLSF   Launcher = "lsf"
+	LaunchSGE   Launcher = "sge"
+	LaunchPBS   Launcher = "pbs"
+)
+
+// Program is what the launcher runs, unless another is named.
+func (l Launcher) Program() string {
+	switch l {
+	case LaunchSlurm:
+		return "srun"
+	case LaunchLSF:
+		return "blaunch"
+	case LaunchSGE:
+		return "qrsh"
+	case LaunchPBS:
+		return "pbs_tmrsh"
+	case LaunchSSH, LaunchRSH:
+		return string(l)
+	default:
+		return ""
+	}
+}
+
+// Target is a host to reach.
+type Target struct {
+	ID HostID
+	machines.Host
+	Waiting   *WaitingAgent // set if its agent has been started by a batch system
+	Delegated *Delegation   // set if an agent is to log in to it
+}
+
+// WaitingAgent is where an agent listens, and the secret that it admits.
+type WaitingAgent struct{ Address, Secret string }
+
+// Delegation is the launcher's view of a host, so that an agent reaches the
+// same machine and makes the same check. It holds no private key.
+type Delegation struct {
+	Config   sshconfig.Host
+	HostKeys [][]byte
+}
+
+// Adopt asks an agent to reach further hosts, and to relay for them.
+type Adopt struct {
+	Access  Access
+	Targets []Target
+	// TakesOver says that the hosts are to outlive this relay. It then merges nothing.
+	TakesOver bool
+	Direct    bool // the launcher itself asks
+}
+
+// Lost says that the frame's hosts were not reached, or are out of reach now.
+// It is the first that failed; the others were reached through it.
+type Lost struct {
+	Cause string
+	// Retry is set if no host is to blame: an agent could not log in where the launcher
+	// may, or the keeper has ended.
+	Retry bool
+}
