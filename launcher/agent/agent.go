@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -61,7 +62,6 @@ type agent struct {
 	planned   []rankmap.Binding // for the next world
 
 	starting sync.WaitGroup // worlds whose ranks are being started
-	running  sync.WaitGroup // ranks whose end is not yet reported
 	killed   atomic.Bool
 
 	mu        sync.Mutex
@@ -95,11 +95,12 @@ func Serve(link wire.Link, options Options) {
 				a.handle(frame)
 			}
 		}
-		a.urge(wire.KillAll)
-		if a.collector != nil {
-			a.collector.Abandon()
+		select {
+		case <-finished:
+		default:
+			a.abandon()
+			finish()
 		}
-		finish()
 	}()
 	<-finished
 	a.exits.Flush()
@@ -214,14 +215,18 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 	return nil
 }
 
+// liveRanks returns those whose end has not been reported.
+func (a *agent) liveRanks() []*rank {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Values(a.live))
+}
+
 // idleRanks returns the live ranks that are in no fence.
 func (a *agent) idleRanks() (idle []pmi.Proc) {
-	a.mu.Lock()
-	live := maps.Clone(a.live)
-	a.mu.Unlock()
-	for proc, r := range live {
+	for _, r := range a.liveRanks() {
 		if r.client.Stage() != pmi.InFence {
-			idle = append(idle, proc)
+			idle = append(idle, r.proc)
 		}
 	}
 	return idle

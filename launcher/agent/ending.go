@@ -78,6 +78,14 @@ func (a *agent) urge(urgency wire.Urgency) {
 	}
 }
 
+// abandon is for when the launcher is lost.
+func (a *agent) abandon() {
+	a.urge(wire.KillAll)
+	if a.collector != nil {
+		a.collector.Abandon()
+	}
+}
+
 func (a *agent) finish() {
 	if a.tree == nil {
 		return
@@ -99,19 +107,12 @@ func (a *agent) finish() {
 }
 
 func (a *agent) awaitRanks(limit time.Duration) {
-	a.mu.Lock()
-	live := len(a.live)
-	a.mu.Unlock()
-	if live == 0 {
-		return
-	}
-	ended := make(chan struct{})
-	go func() {
-		a.running.Wait()
-		close(ended)
-	}()
-	select {
-	case <-ended:
-	case <-time.After(limit):
+	end := time.Now().Add(limit)
+	for _, r := range a.liveRanks() {
+		select {
+		case <-r.ended:
+		case <-time.After(time.Until(end)):
+			return
+		}
 	}
 }

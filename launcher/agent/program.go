@@ -42,7 +42,8 @@ func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
 		if p.DirIsGiven {
 			return nil, r.failure(wire.StatusLaunchFailure, fmt.Sprintf("cannot start in %s: %v", p.Dir, err))
 		}
-		if p.dir = os.Getenv("HOME"); checkDirectory(p.dir) != nil {
+		p.dir = os.Getenv("HOME")
+		if checkDirectory(p.dir) != nil {
 			p.dir = "/"
 		}
 		if warning := fmt.Sprintf("cannot enter %s, so ranks start in %s", p.Dir, p.dir); !slices.Contains(w.warnings, warning) {
@@ -90,7 +91,8 @@ func (p *program) find(r *rank, name string) (string, error) {
 		if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 			err = unix.EISDIR
 		}
-		if obstacle = cmp.Or(err, unix.Access(absolute, unix.X_OK)); obstacle == nil {
+		obstacle = cmp.Or(err, unix.Access(absolute, unix.X_OK))
+		if obstacle == nil {
 			return path, nil
 		}
 	}

@@ -132,7 +132,6 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 }
 
 func (a *agent) register(r *rank) {
-	a.running.Add(1)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.live[r.proc] = r
@@ -144,7 +143,6 @@ func (a *agent) forget(r *rank) {
 	defer a.mu.Unlock()
 	delete(a.live, r.proc)
 	close(r.ended)
-	a.running.Done()
 }
 
 // stopped fails a rank that would otherwise wait for the terminal for ever.

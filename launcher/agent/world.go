@@ -217,7 +217,8 @@ func (w *world) startRanks(start process.StartFunc) error {
 	failures := make([]error, min(len(w.ranks), 2*runtime.NumCPU(), maxThreads))
 	work := func(worker int) {
 		for i := next.Add(1) - 1; int(i) < len(w.ranks) && !w.killed.Load() && !w.cancelled.Load(); i = next.Add(1) - 1 {
-			if failures[worker] = w.startRank(w.ranks[i], null, start); failures[worker] != nil {
+			failures[worker] = w.startRank(w.ranks[i], null, start)
+			if failures[worker] != nil {
 				next.Store(int64(len(w.ranks)))
 				return
 			}

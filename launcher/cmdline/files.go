@@ -65,7 +65,8 @@ func eachLineOfWords(name string, r io.Reader, use func(words []string) error) e
 
 // readOnlyOptions reads a line of a file that may not name a program.
 func (p *parser) readOnlyOptions(words []string) error {
-	if p.fileDepth++; p.fileDepth > maxFileDepth {
+	p.fileDepth++
+	if p.fileDepth > maxFileDepth {
 		return errors.New("files of options name each other")
 	}
 	rest, err := p.readOptions(words)

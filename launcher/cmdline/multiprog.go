@@ -73,7 +73,8 @@ func (m *MultiProg) Apply(layout rankmap.Layout, model wire.Command) (rankmap.La
 	for rank := range layout.Ranks() {
 		command, named := m.byRank[rank.Rank]
 		if !named {
-			if command = m.rest; command < 0 {
+			command = m.rest
+			if command < 0 {
 				return nil, nil, fmt.Errorf("%s has no command for rank %d\nhint: a line that starts with * takes the rest", m.name, rank.Rank)
 			}
 		}

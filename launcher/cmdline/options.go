@@ -85,7 +85,8 @@ func (p *parser) unknown(typed, name string) error {
 	var flags []cli.Flag
 	for _, o := range p.table {
 		for known := range strings.SplitSeq(o.names, " ") {
-			if known = strings.TrimLeft(known, "-"); o.refusal == "" && len(known) > 1 {
+			known = strings.TrimLeft(known, "-")
+			if o.refusal == "" && len(known) > 1 {
 				flags = append(flags, &cli.BoolFlag{Name: known})
 			}
 		}

@@ -63,7 +63,8 @@ func setSoft(p *parser, list string) error {
 		var numbers []int
 		for word := range strings.SplitSeq(triplet, ":") {
 			n, err := strconv.ParseInt(strings.TrimSpace(word), 10, 32)
-			if numbers = append(numbers, int(n)); err != nil || len(numbers) > 3 {
+			numbers = append(numbers, int(n))
+			if err != nil || len(numbers) > 3 {
 				return fmt.Errorf("%q is not like 4, 2:8 or 2:8:2", triplet)
 			}
 		}
@@ -115,7 +116,8 @@ func setArch(p *parser, arch string) error {
 }
 
 func oneOf(value string, choices ...string) (string, error) {
-	if value = strings.ToLower(value); !slices.Contains(choices, value) {
+	value = strings.ToLower(value)
+	if !slices.Contains(choices, value) {
 		return "", fmt.Errorf("%q is not one of %s", value, strings.Join(choices, ", "))
 	}
 	return value, nil
@@ -199,7 +201,8 @@ func noTree(p *parser, _ string) error {
 }
 
 func setApinfoVersion(p *parser, text string) error {
-	if p.Apinfo, _ = strconv.Atoi(text); !apinfo.Supported(p.Apinfo) {
+	p.Apinfo, _ = strconv.Atoi(text)
+	if !apinfo.Supported(p.Apinfo) {
 		return fmt.Errorf("the versions are 1 and 5, not %q", text)
 	}
 	return nil

@@ -50,7 +50,8 @@ func (r *replay) resend(frames int, send func(wire.Message)) {
 func (r *replay) count(f wire.Frame, send func(wire.Message)) {
 	const frameCost, most = 8 << 10, 256 << 10
 	r.got++
-	if r.owed += frameCost + f.StreamBytes(); r.owed >= most {
+	r.owed += frameCost + f.StreamBytes()
+	if r.owed >= most {
 		r.owed = 0
 		send(&wire.Acknowledged{Frames: r.got})
 	}

@@ -115,7 +115,8 @@ func (d *warmDialer) open(ctx context.Context, target wire.Target) (link wire.Li
 	s, place := d.standing, d.Place(target)
 	var a *warmAgent
 	s.change(func() {
-		if a, wasWarm = s.agents[place]; !wasWarm {
+		a, wasWarm = s.agents[place]
+		if !wasWarm {
 			a = &warmAgent{ready: make(chan struct{})}
 			s.agents[place] = a
 			d.start(a, place, target)

@@ -100,12 +100,15 @@ func (s *survivor) read(link wire.Link, limit time.Duration) {
 	for more := true; more; {
 		frame, err := link.Receive()
 		s.mu.Lock()
-		if resume, ok := frame.Message.(*wire.Resume); ok {
+		switch resume, isResume := frame.Message.(*wire.Resume); {
+		case isResume:
 			s.switchTo(link, resume)
-		} else if more = link == s.link && err == nil; more {
+		case link != s.link:
+			more = false
+		case err != nil:
+			more, s.giveUp = false, time.AfterFunc(limit, s.in.Close)
+		default:
 			s.take(frame)
-		} else if link == s.link {
-			s.giveUp = time.AfterFunc(limit, s.in.Close)
 		}
 		s.mu.Unlock()
 	}

@@ -29,7 +29,8 @@ func (j *Job) noteRemains(h *host, m *wire.Remains) {
 		if j.ending.pressure == expired {
 			j.verdict.record(wire.StatusTimeout, j.timeoutCause())
 		}
-		if j.ending.remains.cutShort++; j.ending.remains.cutShort <= maxComplaints {
+		j.ending.remains.cutShort++
+		if j.ending.remains.cutShort <= maxComplaints {
 			j.say("killed while still at work: " + what)
 		}
 	case wire.Awaited:

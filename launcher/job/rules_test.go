@@ -171,7 +171,7 @@ func (h *history) checkState() {
 	if j := h.job; j.phase == running {
 		h.require(j.planner.Held() == len(h.seats), "the ledger is wrong")
 		for _, w := range j.worlds {
-			h.require(w.live > 0 || w.phase == starting || !h.opened[w.ID], "a world that has ended is kept")
+			h.require(j.planner.Holds(w.ID) || w.phase == starting || !h.opened[w.ID], "a world that has ended is kept")
 		}
 	}
 }

@@ -57,7 +57,8 @@ func (v *verdict) recordComplaint(status int, c *complaint) bool {
 
 // addFurther is for a job that keeps going.
 func (v *verdict) addFurther(c *complaint) {
-	if v.further++; v.further < maxComplaints {
+	v.further++
+	if v.further < maxComplaints {
 		v.unsaid, v.due = append(v.unsaid, c), true
 	}
 }

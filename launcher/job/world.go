@@ -30,14 +30,13 @@ type world struct {
 	awaited  map[wire.HostID]bool // the hosts that have yet to start their ranks
 	warnings plan.Causes
 	ranks    []rank
-	live     int
 	// excused is set once it has been cancelled: its ranks' ends fail nothing.
 	excused bool
 }
 
 func (j *Job) startWorld(l *launch) {
 	w := &world{World: l.world, index: l.plan.Layout.Index(), call: l.call, awaited: map[wire.HostID]bool{}}
-	w.ranks, w.live = make([]rank, w.index.Size()), w.index.Size()
+	w.ranks = make([]rank, w.index.Size())
 	for _, run := range w.Layout {
 		h := j.hosts.byID[run.Host]
 		h.used, w.awaited[h.ID] = true, true
@@ -79,7 +78,8 @@ func (j *Job) routeInput(w *world) (readers []wire.HostID) {
 		return wire.HostIDs(w.Layout.Hosts())
 	}
 	h := j.hosts.byID[w.index.At(j.InputRank).Host]
-	if w.Input.Direct = h.Hello.Local && !j.InputOnTerminal; w.Input.Direct {
+	w.Input.Direct = h.Hello.Local && !j.InputOnTerminal
+	if w.Input.Direct {
 		return nil
 	}
 	return []wire.HostID{h.ID}
@@ -138,13 +138,12 @@ func (j *Job) endRank(p pmi.Proc, status syscall.WaitStatus) (deserted bool) {
 	deserted = r.phase == alive && j.root.Leave(p)
 	r.phase, r.status = exited, status
 	j.planner.Release(p)
-	w.live--
 	return deserted
 }
 
 // retireIfEnded has everyone forget a world, but for what it takes to name its ranks.
 func (j *Job) retireIfEnded(w *world) {
-	if w.live > 0 || w.phase == starting || w.phase == retired || j.planner.Held() == 0 && len(j.launches) == 0 {
+	if j.planner.Holds(w.ID) || w.phase == starting || w.phase == retired || j.planner.Held() == 0 && len(j.launches) == 0 {
 		return // the last goes with the job
 	}
 	kept := &wire.World{World: w.World.World, Names: w.Names, CPUsPerRank: w.CPUsPerRank}

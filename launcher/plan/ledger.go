@@ -44,13 +44,17 @@ func (l *Ledger) Release(p pmi.Proc) {
 	h.released[p.Rank] = true
 	l.slots[wire.HostID(h.index.At(p.Rank).Host)]--
 	l.total--
-	if h.held--; h.held == 0 {
+	h.held--
+	if h.held == 0 {
 		delete(l.worlds, p.World)
 	}
 }
 
 // Held returns how many slots are held, on all hosts.
 func (l *Ledger) Held() int { return l.total }
+
+// Holds reports whether any rank of a world holds anything.
+func (l *Ledger) Holds(world int) bool { return l.worlds[world] != nil }
 
 // HeldOn returns the ranks that hold a host's slots, in order.
 func (l *Ledger) HeldOn(host wire.HostID) (ranks []pmi.Proc) {

@@ -119,7 +119,8 @@ func (p *Planner) enlist(h *Host) {
 	if !p.NeedsNoHosts() {
 		return
 	}
-	if h.hardware = p.Enlisted[0].hardware; h.hardware == nil || h.share != nil {
+	h.hardware = p.Enlisted[0].hardware
+	if h.hardware == nil || h.share != nil {
 		p.Describe(h, rankmap.Host{Topology: p.hardware.captured})
 	}
 }

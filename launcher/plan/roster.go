@@ -30,7 +30,8 @@ func (p *Planner) commandLists() (lists []rankmap.List, commands []rankmap.Comma
 		number, known := byList[last]
 		if last == nil || !known {
 			spelling := p.spelling(c)
-			if number, known = bySpelling[spelling]; !known {
+			number, known = bySpelling[spelling]
+			if !known {
 				list, err := p.listFor(c)
 				if err != nil {
 					return nil, nil, err

@@ -52,7 +52,8 @@ func startLowered(start StartFunc, spec *Spec, limits map[int]uint64) (int, erro
 	}
 	pid, err := start(&first)
 	unix.Close(theirs)
-	if failure, _ = io.ReadAll(ours); len(failure) > 0 {
+	failure, _ = io.ReadAll(ours)
+	if len(failure) > 0 {
 		return 0, syscall.Errno(failure[0])
 	}
 	return pid, err

@@ -63,7 +63,8 @@ func isArmed() bool {
 // Continued reports whether a CONT has come since the last call, other than to end a Stop.
 func (s *Stopper) Continued() (continued bool) {
 	s.call(func() {
-		if continued = !isArmed(); continued {
+		continued = !isArmed()
+		if continued {
 			arm()
 			s.wanted, s.continued = false, time.Now()
 		}

@@ -180,7 +180,8 @@ func (w *window) take(cost int, wait bool) {
 	for wait && w.free <= 0 {
 		w.opened.Wait()
 	}
-	if w.free -= cost; w.free > 0 {
+	w.free -= cost
+	if w.free > 0 {
 		w.opened.Signal()
 	}
 }

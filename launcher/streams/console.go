@@ -184,7 +184,8 @@ func (c *Console) Write(o Origin, m *wire.Output) {
 func (c *Console) giveBack(a account, cost int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.owed[a] += cost; c.owed[a] >= c.settings.Window/4 {
+	c.owed[a] += cost
+	if c.owed[a] >= c.settings.Window/4 {
 		c.events.Taken(a.host, &wire.OutputTaken{Stream: a.stream, Cost: c.owed[a]})
 		c.owed[a] = 0
 	}

@@ -151,7 +151,8 @@ func offer(pipes []*inlet, data []byte) (most int) {
 		go func() { counts <- written[i] - pipe.awaitEmpty() }()
 	}
 	for range pipes {
-		if most = max(most, <-counts); most == len(data) {
+		most = max(most, <-counts)
+		if most == len(data) {
 			interruptAll()
 		}
 	}

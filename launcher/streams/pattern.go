@@ -20,7 +20,8 @@ const patternLetters = "rhgpjsTt%"
 func (p Pattern) Check() error {
 	for rest := string(p); ; rest = rest[1:] {
 		var found bool
-		if _, rest, found = strings.Cut(rest, "%"); !found {
+		_, rest, found = strings.Cut(rest, "%")
+		if !found {
 			return nil
 		}
 		if rest == "" || !strings.Contains(patternLetters, rest[:1]) {
@@ -43,7 +44,8 @@ func (p Pattern) expand(o Origin, stream wire.Stream, now time.Time) []byte {
 			text = append(text, p[i])
 			continue
 		}
-		switch i++; p[i] {
+		i++
+		switch p[i] {
 		case 'r':
 			text = strconv.AppendInt(text, int64(o.Proc.Rank), 10)
 		case 'h':

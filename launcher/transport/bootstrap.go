@@ -174,7 +174,8 @@ func newExcerpt(r io.Reader, seen func(line string)) *excerpt {
 		for in := bufio.NewReaderSize(r, 512); ; {
 			line, err := in.ReadSlice('\n')
 			e.mu.Lock()
-			if e.text = append(e.text, line...); len(e.text) > 2*keep {
+			e.text = append(e.text, line...)
+			if len(e.text) > 2*keep {
 				e.text = append(e.text[:keep], e.text[len(e.text)-keep/2:]...)
 			}
 			e.mu.Unlock()

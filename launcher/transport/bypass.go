@@ -114,7 +114,8 @@ func (c *bypassCaller) count(f wire.Frame) {
 		c.bytes, c.since = 0, time.Now()
 	}
 	c.bytes += f.StreamBytes()
-	if c.asked = c.bytes >= busyBytes; !c.asked {
+	c.asked = c.bytes >= busyBytes
+	if !c.asked {
 		return
 	}
 	// Behind a proxy or NAT we have no such connection, and the agent's address
@@ -138,7 +139,8 @@ func (c *bypassCaller) Receive() (wire.Frame, error) {
 		case *wire.Bypass:
 			go c.call(m.Port)
 		case *wire.Moved:
-			if c.in = <-c.second; c.in == nil {
+			c.in = <-c.second
+			if c.in == nil {
 				return f, errLost
 			}
 			c.move(c.in)

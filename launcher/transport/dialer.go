@@ -54,7 +54,8 @@ type Dialer struct {
 func NewDialer(access wire.Access, explain func(host, how string)) *Dialer {
 	// By default, sshd on a jump host starts to drop logins beyond ten at a time.
 	d := &Dialer{Access: access, explain: explain, logins: make(chan struct{}, 64), proxiedLogins: make(chan struct{}, 8)}
-	if d.attended = explain != nil; !d.attended {
+	d.attended = explain != nil
+	if !d.attended {
 		d.explain = func(string, string) {}
 	}
 	d.account = sync.OnceValue(currentUser)

@@ -128,7 +128,8 @@ func (d *Dialer) loadKey(ctx context.Context, path string, mayPrompt bool) ssh.S
 	public, _, _, _, _ := ssh.ParseAuthorizedKey(text)
 	locked := new(ssh.PassphraseMissingError)
 	if errors.As(err, &locked) {
-		if public = locked.PublicKey; public == nil {
+		public = locked.PublicKey
+		if public == nil {
 			public = readPublicKey(path + ".pub")
 		}
 	}

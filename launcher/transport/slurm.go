@@ -97,7 +97,8 @@ func (d *Dialer) runStep(ctx context.Context, names []string, gpus gpuRequest, s
 	starting.Store(true)
 	defer starting.Store(false)
 	c.complaint = func(line string) {
-		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "srun: ") {
+		line = strings.TrimSpace(line)
+		if line != "" && !strings.HasPrefix(line, "srun: ") {
 			reason = line
 		} else if strings.Contains(line, taskFailure) && starting.Load() {
 			cancel(noAnswer(cmp.Or(reason, line))) // srun would wait for the other tasks

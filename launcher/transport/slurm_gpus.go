@@ -77,7 +77,8 @@ func gpusByHost(job string) map[string]int {
 		_, resources, _ := strings.Cut(rest, " GRES=")
 		gpus := 0
 		for resource := range strings.SplitSeq(resources, ",") {
-			if resource, _, _ = strings.Cut(resource, "("); strings.HasPrefix(resource, "gpu:") {
+			resource, _, _ = strings.Cut(resource, "(")
+			if strings.HasPrefix(resource, "gpu:") {
 				n, _ := strconv.ParseUint(resource[strings.LastIndexByte(resource, ':')+1:], 10, 16)
 				gpus += int(n)
 			}

@@ -111,7 +111,8 @@ func findReaders(members []*member) {
 	isRank, ranksInput := map[*member]bool{}, map[file]bool{}
 	for _, m := range members {
 		mayRead := m.inputs != nil || m.parent != nil && m.parent.reader
-		if m.reader = mayRead && !m.service; !m.first && (!m.reader || !m.usesMPI()) {
+		m.reader = mayRead && !m.service
+		if !m.first && (!m.reader || !m.usesMPI()) {
 			continue
 		}
 		for ; m != nil && !isRank[m]; m = m.parent {
@@ -124,7 +125,8 @@ func findReaders(members []*member) {
 	writers := writersByPipe(members)
 	for _, m := range members {
 		m.inputs = slices.DeleteFunc(m.inputs, func(i input) bool { return ranksInput[i.file] || slices.Contains(m.outputs, i.file) })
-		if m.reader = m.reader && !isRank[m] && (len(m.inputs) > 0 || m.parent != nil && m.parent.reader); !m.reader {
+		m.reader = m.reader && !isRank[m] && (len(m.inputs) > 0 || m.parent != nil && m.parent.reader)
+		if !m.reader {
 			continue
 		}
 		m.fed = m.parent != nil && m.parent.fed

@@ -180,7 +180,8 @@ func (p *picture) cores(t *topology.Topology, cpus topology.Set) string {
 			if last >= 0 && node != last {
 				text.WriteByte('|')
 			}
-			switch last = node; {
+			last = node
+			switch {
 			case !core.Meets(cpus):
 				text.WriteString(p.paint(dim, "."))
 			case core.Without(cpus).Empty():

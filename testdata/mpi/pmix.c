@@ -1,5 +1,6 @@
 /* A client of libpmix itself, for what Open MPI seldom does: a get with no
- * fence before it, a timeout, an event and a file to clean up. */
+ * fence before it, a timeout, an event and a file to clean up, which is its
+ * argument. With none, it waits for a key that nobody puts. */
 #include <assert.h>
 #include <pmix.h>
 #include <semaphore.h>
@@ -26,6 +27,10 @@ int main(int argc, char **argv) {
 	assert(PMIx_Init(&me, NULL, 0) == PMIX_SUCCESS);
 	assert(PMIx_Register_event_handler(&code, 1, NULL, 0, on_event, NULL, NULL) >= 0);
 	PMIX_LOAD_PROCID(&other, me.nspace, 1 - me.rank);
+	if (argc == 1) {
+		puts(PMIx_Get(&other, "never", NULL, 0, &theirs) == PMIX_SUCCESS ? "found" : "not found");
+		return PMIx_Finalize(NULL, 0);
+	}
 	if (me.rank == 0) { /* rank 1 commits only after the fence */
 		PMIX_INFO_LOAD(&option, PMIX_TIMEOUT, &second, PMIX_INT);
 		assert(PMIx_Get(&other, "early", &option, 1, &theirs) != PMIX_SUCCESS);
