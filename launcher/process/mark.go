@@ -68,6 +68,9 @@ func (m Mark) Apply(run func(StartFunc) error) error {
 }
 
 func (m Mark) isOn(pid int) bool {
+	if unix.Kill(pid, 0) != nil { // most of a host's processes are not this user's
+		return false
+	}
 	for _, c := range carriers {
 		if soft, known := c.read(pid); !known || soft >= leastMark {
 			return soft == uint64(m)
@@ -78,10 +81,10 @@ func (m Mark) isOn(pid int) bool {
 	return bytes.Contains(environment, []byte("/"+m.DirName()+"\x00"))
 }
 
-// read returns the soft limit of a process, if it is one that we may signal.
+// read returns the soft limit of a process that we may signal.
 func (c carrier) read(pid int) (soft uint64, known bool) {
 	var limit unix.Rlimit
-	if err := unix.Prlimit(pid, c.resource, nil, &limit); !errors.Is(err, unix.EPERM) || unix.Kill(pid, 0) != nil {
+	if err := unix.Prlimit(pid, c.resource, nil, &limit); !errors.Is(err, unix.EPERM) {
 		return limit.Cur, err == nil
 	}
 	// It has changed its group, as under sg, and only /proc still tells.

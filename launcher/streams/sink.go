@@ -175,8 +175,9 @@ func (s *sink) holdsOthers(i item) bool {
 		delete(s.overdue, i.source())
 		return false
 	}
-	lineStart := bytes.LastIndexByte(i.Data, '\n') + 1
-	if lineStart > 0 {
+	lineStart := 0
+	if bytes.IndexByte(i.Data, '\n') >= 0 { // only the forward search is fast on data without lines
+		lineStart = bytes.LastIndexByte(i.Data, '\n') + 1
 		delete(s.overdue, i.source())
 	}
 	// A line that is drawn again and again, as a progress bar is, has no end in sight.
