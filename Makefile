@@ -1,16 +1,22 @@
 PREFIX ?= /usr/local
 BIN ?= bin
-VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' launcher/cmdline/help.go)
+VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' launcher/wire/messages.go)
 # Without the tag, urfave/cli links a Markdown renderer that slows every start.
 GO_BUILD ?= CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_docs -ldflags '-s -w'
+ARCHES = amd64 arm64
+OTHER = $(filter-out $(shell go env GOARCH),$(ARCHES))
 NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
 
-.PHONY: build demo test races soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank
+.PHONY: build demo test races soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank always
 
 build: $(BIN)/gompiexec
 
 $(BIN)/gompiexec:
 	$(GO_BUILD) -o $@ .
+
+# What hosts of the other architecture are sent.
+$(BIN)/gompiexec-linux-%: always
+	GOOS=linux GOARCH=$* $(GO_BUILD) -o $@ .
 
 $(BIN)/rank:
 	CGO_ENABLED=0 go build -o $@ ./testdata/rank
@@ -25,7 +31,7 @@ test:
 
 # The tests again with the race detector, also in the binary that the scripts drive, and the
 # coverage of them all. The scripts that are left out measure or limit memory, threads or time, or add only time.
-MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|.*-warm)$$
+MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|mpi-older|.*-warm)$$
 races:
 	set -e; cover=$$(mktemp -d); trap 'rm -rf "$$cover"' EXIT; \
 	RAPID_SEED=$(SEED) go test -short -count=1 -race -cover -coverpkg=./... $$(go list ./... | grep -v -e /testcluster -e /bench) \
@@ -65,15 +71,16 @@ define install-shared
 	install -m 644 docs/* "$(1)"/share/doc/gompiexec
 endef
 
-install: build
-	install -D -m 755 $(BIN)/gompiexec "$(DESTDIR)$(PREFIX)"/bin/gompiexec
+install: build $(OTHER:%=$(BIN)/gompiexec-linux-%)
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)"/bin $(BIN)/gompiexec $(OTHER:%=$(BIN)/gompiexec-linux-%)
 	$(call install-shared,$(DESTDIR)$(PREFIX))
 
-dist: dist-amd64 dist-arm64
+dist: $(ARCHES:%=dist-%)
 
 dist-%: TREE = dist/gompiexec-$(VERSION)-linux-$*
-dist-%: build
-	GOOS=linux GOARCH=$* $(GO_BUILD) -o $(TREE)/bin/gompiexec .
+dist-%: build $(ARCHES:%=$(BIN)/gompiexec-linux-%)
+	install -D -m 755 -t $(TREE)/bin $(ARCHES:%=$(BIN)/gompiexec-linux-%)
+	mv $(TREE)/bin/gompiexec-linux-$* $(TREE)/bin/gompiexec
 	$(call install-shared,$(TREE))
 	tar --owner 0 --group 0 -C dist -czf $(TREE).tar.gz $(notdir $(TREE))
 	cd $(TREE) && for kind in deb rpm; do \

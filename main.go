@@ -32,6 +32,8 @@ func run(args []string) int {
 			return status(fleet.ServeKeeper(), wire.StatusFailure)
 		case guard.SweepOption:
 			return status(guard.Sweep(args[len(args)-1], tree.Sweep), wire.StatusFailure)
+		case cmdline.SingletonOption:
+			return status(launcher.ServeSingleton(args[len(args)-1]), wire.StatusFailure)
 		case transport.KeepAliveOption:
 			return status(transport.KeepAlive(args[len(args)-1]), wire.StatusFailure)
 		}

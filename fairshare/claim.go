@@ -190,6 +190,7 @@ func (c *Claim) Try() (standing Standing, started bool, err error) {
 				standing.Behind = job
 			}
 		}
+		standing.Warnings = slices.Clone(s.Unheeded)
 		for _, errs := range s.Damaged {
 			standing.Warnings = append(standing.Warnings, errs...)
 		}

@@ -40,8 +40,12 @@ func TestTree(t *testing.T) {
 
 func TestSettingsAndDecay(t *testing.T) {
 	s, err := parseSettings("f", strings.NewReader("round_robin: False all\nHalf_Life: 1:30:00\nunknown_shares :\t0\n"))
-	if err != nil || s != (Settings{90 * time.Minute, 0}) {
+	if err != nil || s.HalfLife != 90*time.Minute || s.UnknownShares != 0 {
 		t.Errorf("got %v, %v", s, err)
+	}
+	today, err := parseSettings("f", strings.NewReader("fairshare_decay_time: 4:00:00\nfairshare_decay_factor: 0.25\nfairshare_usage_res: cput\nfairshare_entity: egroup"))
+	if err != nil || today.HalfLife != 2*time.Hour || len(today.Unheeded) != 1 {
+		t.Errorf("today's keys give %v, %v", today, err)
 	}
 	if _, err := parseSettings("f", strings.NewReader("half_life: 0")); err == nil {
 		t.Error("a half-life of 0 was taken")
@@ -56,7 +60,7 @@ func TestSettingsAndDecay(t *testing.T) {
 func TestSharesDivideTheCPU(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	tree, _ := parseTree("f", strings.NewReader("ann 1 root 3\nben 2 root 1"), 10)
-	s := &State{Settings: defaultSettings, Hosts: machines.List{{Name: "a", Slots: 8}, {Name: "b", Slots: 8}}, Tree: tree, Charges: map[string][]Charge{"ann": {{}}, "ben": {{}}}}
+	s := &State{Settings: Settings{HalfLife: 24 * time.Hour, UnknownShares: 10}, Hosts: machines.List{{Name: "a", Slots: 8}, {Name: "b", Slots: 8}}, Tree: tree, Charges: map[string][]Charge{"ann": {{}}, "ben": {{}}}}
 	start := time.Unix(1e9, 0)
 	now, ends, used := start, map[*Job]time.Time{}, map[string]float64{}
 	submit := func(user string) {

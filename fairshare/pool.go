@@ -2,11 +2,9 @@ package fairshare
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -263,29 +261,4 @@ func (p *Pool) Import(path string) error {
 		return err
 	}
 	return replace(p.path("imported"), text)
-}
-
-// parsePBSUsage reads records of a 9-byte name, 7 bytes of padding and a 64-bit usage.
-func parsePBSUsage(r io.Reader, now time.Time) (map[string]Charge, error) {
-	const recordSize, nameSize, usageAt = 24, 9, 16
-	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if bytes.HasPrefix(data, []byte("PBS_MAG!")) {
-		return nil, errors.New("it has the later layout, with a header; only the one of 24-byte records can be read")
-	}
-	if len(data)%recordSize != 0 {
-		return nil, fmt.Errorf("its %d bytes are not whole records of %d", len(data), recordSize)
-	}
-	charges, number := map[string]Charge{}, 0
-	for record := range slices.Chunk(data, recordSize) {
-		name, _, _ := strings.Cut(string(record[:nameSize]), "\x00")
-		usage := int64(binary.LittleEndian.Uint64(record[usageAt:]))
-		if number++; name == "" || usage < 0 || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return nil, fmt.Errorf("record %d has no valid name and usage", number)
-		}
-		charges[name] = Charge{float64(usage), now}
-	}
-	return charges, nil
 }

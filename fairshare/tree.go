@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"strconv"
 	"strings"
-	"time"
 
 	"gompiexec/machines"
 )
@@ -20,57 +18,12 @@ const (
 	unknownName = "unknown"
 )
 
-// Settings is what a pool takes from sched_config.
-type Settings struct {
-	HalfLife      time.Duration
-	UnknownShares int
-}
-
-var defaultSettings = Settings{HalfLife: 24 * time.Hour, UnknownShares: 10}
-
-// parseSettings passes over OpenPBS's other keys.
-func parseSettings(name string, r io.Reader) (Settings, error) {
-	s := defaultSettings
-	err := machines.EachEntry(name, r, func(line string) (err error) {
-		key, rest, found := strings.Cut(line, ":")
-		if !found {
-			return errors.New(`a line is "key: value"`)
-		}
-		value := strings.Trim(strings.Join(strings.Fields(rest), " "), `"`)
-		value = strings.TrimSuffix(strings.TrimSuffix(value, " ALL"), " all") // OpenPBS's prime time
-		switch strings.ToLower(strings.TrimSpace(key)) {
-		case "half_life":
-			s.HalfLife, err = parseClock(value)
-		case "unknown_shares":
-			s.UnknownShares, err = parseNumber("unknown_shares", value)
-		}
-		return err
-	})
-	return s, err
-}
-
 func parseNumber(what, text string) (int, error) {
 	n, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {
 		return 0, fmt.Errorf("%s must be a whole number, not %q", what, text)
 	}
 	return int(n), nil
-}
-
-// parseClock reads [[HOURS:]MINUTES:]SECONDS.
-func parseClock(text string) (time.Duration, error) {
-	seconds, parts := 0, strings.Split(text, ":")
-	for _, part := range parts {
-		n, err := parseNumber("", part)
-		if seconds = 60*seconds + n; err != nil || len(parts) > 3 || seconds > math.MaxInt32 {
-			seconds = 0
-			break
-		}
-	}
-	if seconds == 0 {
-		return 0, fmt.Errorf("half_life must be a time like 24:00:00, not %q", text)
-	}
-	return time.Duration(seconds) * time.Second, nil
 }
 
 // Node is a user or a group.

@@ -165,7 +165,8 @@ func (l *loop) explain(host, how string) {
 func (l *loop) giveJob(hosts []*plan.Host) {
 	if l.forAgents == nil {
 		l.forAgents = &wire.Job{
-			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, HostTimeout: l.planner.Access.Timeout, Grace: l.Grace,
+			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace,
+			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "",
 			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
 		}
 	}

@@ -24,6 +24,9 @@ func Run(request *cmdline.Request) int {
 	var err error
 	switch request.Mode {
 	case cmdline.Launch, cmdline.DryRun, cmdline.ShowTopology:
+		if request.Singleton != 0 {
+			return runForSingleton(request)
+		}
 		return runJob(request, nil)
 	case cmdline.PrintText:
 		err = write(request.Text)

@@ -106,12 +106,12 @@ type simulatedDialer struct {
 	depth int
 }
 
-func (simulatedDialer) Prepare(context.Context, []*wire.Target) error { return nil }
-func (simulatedDialer) Delegate(*wire.Target) bool                    { return true }
-func (simulatedDialer) IsLocal(wire.Target) bool                      { return false }
-func (simulatedDialer) Suspend() func()                               { return func() {} }
-func (simulatedDialer) Wait()                                         {}
-func (simulatedDialer) RunsPrograms() bool                            { return true } // so that its goroutines are ended
+func (simulatedDialer) Prepare(context.Context, []*wire.Target) {}
+func (simulatedDialer) Delegate(*wire.Target) bool              { return true }
+func (simulatedDialer) IsLocal(wire.Target) bool                { return false }
+func (simulatedDialer) Suspend() func()                         { return func() {} }
+func (simulatedDialer) Wait()                                   {}
+func (simulatedDialer) RunsPrograms() bool                      { return true } // so that its goroutines are ended
 
 func (d simulatedDialer) Dial(context.Context, wire.Target) (wire.Link, error) {
 	down := &simulatedLink{simulation: d.simulation, depth: d.depth, in: wire.NewQueue[wire.Frame]()}

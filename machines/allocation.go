@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -14,6 +13,9 @@ import (
 type Allocation struct {
 	System string // slurm, pbs, lsf, sge, cobalt or ll
 	Hosts  List
+	// Components has each host, in lower case, with its part of a heterogeneous Slurm job.
+	// That is empty in any other job.
+	Components map[string]string
 }
 
 // sources is the variables that describe an allocation, in order of preference.
@@ -21,6 +23,8 @@ var sources = [...]struct {
 	system, variable string
 	read             func(b *listBuilder, value string) error
 }{
+	{"slurm", "SLURM_HET_SIZE", readSlurmComponents},
+	{"slurm", "SLURM_PACK_SIZE", readSlurmComponents}, // before 20.02
 	{"slurm", "SLURM_JOB_NODELIST", readSlurm},
 	{"slurm", "SLURM_NODELIST", readSlurm},
 	{"pbs", "PBS_NODEFILE", readNodeFile},
@@ -32,6 +36,12 @@ var sources = [...]struct {
 	{"cobalt", "COBALT_NODEFILE", readNodeFile},
 	{"ll", "LOADL_HOSTFILE", readNodeFile},
 }
+
+// jobNames is the variables that show a job, though they do not describe it.
+var jobNames = [...]struct{ system, variable string }{{"slurm", "SLURM_JOB_ID"}, {"pbs", "PBS_JOBID"}, {"lsf", "LSB_JOBID"}}
+
+// ErrNoHosts is for a job that does not say where its hosts are.
+var ErrNoHosts = errors.New("no variable names its hosts\nhint: name them with -host or -machinefile; -rmk user runs here")
 
 // FindAllocation returns the allocation of the named system, or of any if the
 // name is empty. Outside one it returns nil.
@@ -50,56 +60,22 @@ func FindAllocation(system string) (*Allocation, error) {
 			b.list = b.list[1:]
 		}
 		hosts, err := b.finish(source.variable)
-		return &Allocation{source.system, hosts}, err
+		components := map[string]string{}
+		for _, host := range hosts {
+			name := strings.ToLower(host.Name)
+			components[name] = b.stated[fact{name, "component"}]
+		}
+		return &Allocation{source.system, hosts, components}, err
+	}
+	for _, job := range jobNames {
+		if os.Getenv(job.variable) != "" && (system == "" || system == job.system) {
+			return nil, fmt.Errorf("%s shows a batch job, but %w", job.variable, ErrNoHosts)
+		}
 	}
 	return nil, nil
 }
 
 func (b *listBuilder) addCounted(name, slots string) error { return b.add(name + ":" + slots) }
-
-func readSlurm(b *listBuilder, nodes string) error {
-	hosts, err := ParseList(nodes)
-	if err != nil {
-		return err
-	}
-	// Slots are tasks. Without a number of tasks, they come from the CPUs.
-	counts, cpusPerTask := os.Getenv("SLURM_TASKS_PER_NODE"), 1
-	if counts == "" {
-		counts = cmp.Or(os.Getenv("SLURM_JOB_CPUS_PER_NODE"), fmt.Sprintf("1(x%d)", len(hosts)))
-		cpusPerTask, _ = strconv.Atoi(os.Getenv("SLURM_CPUS_PER_TASK"))
-	}
-	slots, err := expandCounts(counts)
-	if err != nil {
-		return err
-	}
-	if len(slots) > len(hosts) {
-		return fmt.Errorf("it has %d hosts, but the counts %s are for %d", len(hosts), counts, len(slots))
-	}
-	for i, n := range slots { // inside a job step, there may be fewer counts than hosts
-		hosts[i].Slots, hosts[i].Counted = max(min(n, 1), n/max(1, cpusPerTask)), true
-	}
-	b.list = hosts
-	return nil
-}
-
-// expandCounts reads Slurm's lists, such as 2(x3),1.
-func expandCounts(text string) (counts []int, err error) {
-	for item := range strings.SplitSeq(text, ",") {
-		value, times, repeated := strings.Cut(item, "(x")
-		count, err := number("a count", value, 0, maxSlots)
-		repeats := 1
-		if times, closed := strings.CutSuffix(times, ")"); repeated && err == nil {
-			if repeats, err = number("a repeat", times, 1, MaxHosts-len(counts)); !closed {
-				err = fmt.Errorf("%q lacks a closing )", item)
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
-		counts = append(counts, slices.Repeat([]int{count}, repeats)...)
-	}
-	return counts, nil
-}
 
 func readColumns(path string, add func(columns []string) error) error {
 	file, err := os.Open(path)

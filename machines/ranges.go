@@ -82,10 +82,22 @@ func cutAtNumber(name string) numberedName {
 }
 
 // Fold writes a set of names briefly, as in node[1-3,7],login. It undoes Expand.
-func Fold(names []string) string {
+func Fold(names []string) string { return fold(names, cutAtNumber) }
+
+// FoldForSlurm folds only numbers that end a name, as Slurm before 23.11 reads no others.
+func FoldForSlurm(names []string) string {
+	return fold(names, func(name string) numberedName {
+		if cut := cutAtNumber(name); cut.suffix == "" {
+			return cut
+		}
+		return numberedName{prefix: name}
+	})
+}
+
+func fold(names []string, cut func(string) numberedName) string {
 	parts := make([]numberedName, len(names))
 	for i, name := range names {
-		parts[i] = cutAtNumber(name)
+		parts[i] = cut(name)
 	}
 	slices.SortFunc(parts, func(a, b numberedName) int {
 		return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.suffix, b.suffix),

@@ -175,7 +175,7 @@ func (r pmixRequest) collective(command byte) error {
 		switch command {
 		case cmdConnect:
 			for _, w := range others {
-				body = body.One().Bytes(r.host.jobInfo(w, false))
+				body = body.One().Bytes(r.jobInfo(w, false))
 			}
 		case cmdGroupBuild:
 			body = r.appendGroup(body, procs, context)

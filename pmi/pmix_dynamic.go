@@ -77,7 +77,7 @@ func (r pmixRequest) spawn() error {
 	return r.call(&Call{Spawn: spawn}, nil, func(reply *Reply) {
 		body := outcome(reply, statusError)
 		if !reply.Failed {
-			body = append(body, r.host.jobInfo(r.host.world(reply.World), false)...)
+			body = append(body, r.jobInfo(r.host.world(reply.World), false)...)
 		}
 		r.reply(body)
 	})

@@ -2,6 +2,7 @@ package pmi
 
 import (
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,10 +12,14 @@ import (
 // jobInfo describes a world to a client. It holds only this host and its ranks,
 // so it does not grow with the job; a client gets other ranks' keys on demand.
 // Open MPI needs exactly these integer types.
-func (h *Host) jobInfo(w *world, own bool) bfrops.Buffer {
+func (s *pmixSession) jobInfo(w *world, own bool) bfrops.Buffer {
+	h := s.host
 	info := bfrops.Buffer{}.One().Text(w.Name).KeyValues(h.worldKeys(w)...)
 	if xml := h.hardware().XML; own && xml != "" {
 		info = info.KeyValues(bfrops.Text("pmix.hwlocxml2", xml))
+	}
+	if slices.Compare(s.version[:], []int{3, 1, 5}) < 0 { // it knows no keys of a node's
+		info = info.KeyValues(h.nodeKeys(w)...)
 	}
 	return append(info, w.hostInfo()...)
 }
@@ -33,8 +38,7 @@ func (h *Host) worldKeys(w *world) []bfrops.Info {
 	}
 }
 
-// describeHost encodes the node, apps and ranks of a world on this host.
-func (h *Host) describeHost(w *world) bfrops.Buffer {
+func (h *Host) nodeKeys(w *world) []bfrops.Info {
 	if len(w.clients) == 0 {
 		return nil
 	}
@@ -54,7 +58,15 @@ func (h *Host) describeHost(w *world) bfrops.Buffer {
 	if w.oversubscribed {
 		node = append(node, bfrops.True("pmix.ndosub"))
 	}
-	info := bfrops.Buffer{}.KeyValues(bfrops.Array("pmix.node.arr", node...))
+	return node
+}
+
+// describeHost encodes the node, apps and ranks of a world on this host.
+func (h *Host) describeHost(w *world) bfrops.Buffer {
+	if len(w.clients) == 0 {
+		return nil
+	}
+	info := bfrops.Buffer{}.KeyValues(bfrops.Array("pmix.node.arr", h.nodeKeys(w)...))
 
 	appSizes, described := w.Layout.AppSizes(), map[int]bool{}
 	for _, c := range w.clients {

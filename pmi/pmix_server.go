@@ -28,8 +28,9 @@ const (
 func PMIxEnv(w *World, host int, server netip.AddrPort) []string {
 	return []string{
 		"PMIX_NAMESPACE=" + w.Name,
-		"PMIX_SERVER_URI3=gompiexec.0;tcp4://" + server.String(), // the 3 picks the dialect
-		"PMIX_VERSION=4.2.2",                                     // without it, Open MPI 4 cannot spawn
+		"PMIX_SERVER_URI3=gompiexec.0;tcp4://" + server.String(),  // the 3 picks the dialect
+		"PMIX_SERVER_URI21=gompiexec.0;tcp4://" + server.String(), // libpmix 2 reads only this
+		"PMIX_VERSION=4.2.2",                                      // without it, Open MPI 4 cannot spawn
 		"PMIX_GDS_MODULE=hash",
 		"PMIX_SECURITY_MODE=native",
 		"PMIX_BFROP_BUFFER_TYPE=PMIX_BFROP_BUFFER_NON_DESC",
@@ -68,7 +69,7 @@ func (h *Host) handshake(stream io.ReadWriter) *pmixSession {
 	kind, namespace, rank := d.Byte(), d.CText(), int(d.Uint32())
 	version, dialect, buffers := d.CText(), d.CText(), d.Byte()
 	w := h.worldNamed(namespace)
-	if d.Err() != nil || kind != plainClient || dialect != "v3" || buffers != undescribed || w == nil || rank >= w.index.Size() {
+	if d.Err() != nil || kind != plainClient || dialect != "v3" && dialect != "v21" || buffers != undescribed || w == nil || rank >= w.index.Size() {
 		return nil
 	}
 	client := w.client(rank, h.config.Number)

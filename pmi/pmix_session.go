@@ -113,8 +113,12 @@ func (r pmixRequest) answer() error {
 	}
 	switch command {
 	case cmdInit:
-		if r.initialized = r.admit(0); r.initialized {
-			r.reply(r.host.jobInfo(r.world, true))
+		if r.version[0] < 3 { // it cannot register its files for cleanup
+			r.world.joined.Do(r.host.config.Joined)
+		}
+		r.initialized = r.admit(0)
+		if r.initialized {
+			r.reply(r.jobInfo(r.world, true))
 		}
 	case cmdAbort:
 		r.abort(int(int32(r.One().Uint32())), r.One().Text())

@@ -18,7 +18,7 @@ type Binding struct {
 // Host is what Place knows of a host.
 type Host struct {
 	Topology *topology.Topology
-	// Env holds those of DeviceVariables that the ranks would inherit.
+	// Env is the DeviceEnv of what the ranks would inherit.
 	Env map[string]string
 }
 
@@ -196,8 +196,11 @@ func (h hardware) bindMemory(bindings []Binding) error {
 	for _, node := range h.topology.Nodes {
 		all.Add(node.ID)
 	}
+	if !h.topology.AllowedNodes.Empty() {
+		all = all.And(h.topology.AllowedNodes)
+	}
 	if beyond := union(memory.Nodes).Without(all); !beyond.Empty() {
-		return fmt.Errorf("cannot take memory from NUMA nodes %s: the host has %s\nhint: name nodes among those, or use --mem-bind local", beyond, all)
+		return fmt.Errorf("cannot take memory from NUMA nodes %s: this job may use only %s\nhint: name nodes among those, or use --mem-bind local", beyond, all)
 	}
 	for i := range bindings {
 		policy := &topology.MemoryPolicy{Mode: memory.Mode}
@@ -205,10 +208,10 @@ func (h hardware) bindMemory(bindings []Binding) error {
 		case memory.Mode == topology.MemoryFirstTouch:
 		case len(memory.Nodes) > 0:
 			policy.Nodes = memory.Nodes[i%len(memory.Nodes)]
+		case memory.Mode == topology.MemoryInterleave:
+			policy.Nodes = h.topology.NearestNodes(h.usable, all)
 		default:
-			if policy.Nodes = h.topology.NodesOf(h.cpusOf(bindings[i])); policy.Nodes.Empty() {
-				policy.Nodes = all
-			}
+			policy.Nodes = h.topology.NearestNodes(h.cpusOf(bindings[i]), all)
 		}
 		bindings[i].Memory = policy
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,13 +27,16 @@ type Host struct {
 	KeyName         string // what known_hosts calls it, if not Name and Port
 	UserKnownHosts  []string
 	OtherKnownHosts []string
+	KeysCommand     []string // prints further lines of known_hosts
+	KeysElsewhere   bool     // OpenSSH may know a key that we do not find
 	AcceptNew       bool
 	HashKnownHosts  bool
 	MinRSABits      int
 
 	Ciphers, MACs, KeyExchanges, HostKeyAlgorithms, KeyAlgorithms Algorithms
 
-	Proxied bool
+	Proxied  bool
+	Doubtful bool // OpenSSH may find other values than these
 	// Obstacle says why only OpenSSH can do as configured, if that is so.
 	Obstacle string
 }
@@ -41,7 +45,7 @@ type Host struct {
 const handled = " hostname user port addressfamily connecttimeout identityfile certificatefile identitiesonly identityagent" +
 	" batchmode hostkeyalias userknownhostsfile globalknownhostsfile stricthostkeychecking hashknownhosts requiredrsasize" +
 	" ciphers macs kexalgorithms hostkeyalgorithms pubkeyacceptedalgorithms pubkeyacceptedkeytypes" +
-	" pubkeyauthentication preferredauthentications controlpath "
+	" pubkeyauthentication preferredauthentications controlpath knownhostscommand verifyhostkeydns "
 
 // harmless is the keywords that do not bear on a login by public key that runs
 // one command. If that login fails, OpenSSH gets to try its other methods.
@@ -77,8 +81,11 @@ func (c *Config) For(alias, login string, port int) Host {
 		Ciphers:   Algorithms(e.value("ciphers")), MACs: Algorithms(e.value("macs")),
 		KeyExchanges: Algorithms(e.value("kexalgorithms")), HostKeyAlgorithms: Algorithms(e.value("hostkeyalgorithms")),
 		KeyAlgorithms: Algorithms(cmp.Or(e.value("pubkeyacceptedalgorithms"), e.value("pubkeyacceptedkeytypes"))),
-		Proxied:       e.isOn("proxyjump") || e.isOn("proxycommand") || len(e.doubtful) > 0,
+		Doubtful:      len(e.doubtful) > 0 || e.broken != nil,
 	}
+	h.KeysCommand = e.keysCommand(&h)
+	h.KeysElsewhere = h.KeysCommand != nil || e.isOn("verifyhostkeydns")
+	h.Proxied = e.isOn("proxyjump") || e.isOn("proxycommand") || len(e.doubtful) > 0
 	h.MinRSABits, _ = strconv.Atoi(e.value("requiredrsasize"))
 	h.IdentityFiles = e.paths(&h, "identityfile", "~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
 	h.CertificateFiles = e.paths(&h, "certificatefile")
@@ -91,6 +98,28 @@ func (c *Config) For(alias, login string, port int) Host {
 	}
 	h.Obstacle = cmp.Or(e.obstacle(&h), h.Obstacle)
 	return h
+}
+
+// keysCommand also takes the proxy that FreeIPA sets up with an older SSSD. That only
+// fetches the host's keys before it connects, and prints them if asked.
+func (e *evaluation) keysCommand(h *Host) []string {
+	if proxy := e.values["proxycommand"]; proxy != nil && filepath.Base(proxy[0]) == "sss_ssh_knownhostsproxy" &&
+		slices.Equal(proxy[1:], []string{"-p", "%p", "%h"}) && !e.isOn("knownhostscommand") {
+		delete(e.values, "proxycommand")
+		return []string{proxy[0], "--pubkey", "-p", h.Port, h.Name}
+	}
+	if !e.isOn("knownhostscommand") {
+		return nil
+	}
+	return e.paths(h, "knownhostscommand")
+}
+
+// knownAs is the host's name in known_hosts.
+func (h *Host) knownAs() string {
+	if h.KeyName != "" || h.Port == "22" {
+		return cmp.Or(h.KeyName, h.Name)
+	}
+	return "[" + h.Name + "]:" + h.Port
 }
 
 func (e *evaluation) is(keyword string, values ...string) bool {
@@ -140,7 +169,7 @@ func (e *evaluation) paths(h *Host, keyword string, defaults ...string) (paths [
 			value = os.ExpandEnv(value)
 		}
 		if value = e.expandHome(value); strings.Contains(value, "%") {
-			value = strings.NewReplacer("%%", "%", "%d", e.home, "%h", h.Name, "%n", e.alias, "%p", h.Port, "%r", h.User,
+			value = strings.NewReplacer("%%", "%", "%d", e.home, "%H", h.knownAs(), "%h", h.Name, "%n", e.alias, "%p", h.Port, "%r", h.User,
 				"%u", e.localUser, "%i", strconv.Itoa(os.Getuid()), "%k", cmp.Or(h.KeyName, e.alias), "%", "\x00").Replace(value)
 		}
 		if strings.Contains(value, "\x00") || strings.HasPrefix(value, "~") {

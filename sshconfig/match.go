@@ -84,6 +84,8 @@ func (e *evaluation) match(criteria []string) verdict {
 		case name == "final" || name == "canonical":
 			e.wantsFinal = e.wantsFinal || name == "final"
 			result = verdictOf(e.final)
+		case name == "exec" && len(criteria) > 0 && (criteria[0] == "true" || criteria[0] == "false"): // as FreeIPA has it
+			result, criteria = verdictOf(criteria[0] == "true"), criteria[1:]
 		case len(criteria) > 0:
 			subjects := map[string]string{"host": e.hostName(), "originalhost": e.alias, "user": e.user(), "localuser": e.localUser}
 			if subject, known := subjects[name]; known {

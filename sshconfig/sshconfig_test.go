@@ -48,14 +48,17 @@ Host *
 
 func TestWhatNeedsOpenSSH(t *testing.T) {
 	for text, needed := range map[string]bool{
-		"Host *\n SendEnv LANG LC_*\n HashKnownHosts yes\n GSSAPIAuthentication yes":                                    false, // Debian and Ubuntu
-		"Match final all\n GSSAPIKexAlgorithms gss-curve25519-sha256-\n CASignatureAlgorithms x\n RequiredRSASize 2048": false, // Red Hat
-		"Host unix/* vsock/*\n ProxyCommand systemd-ssh-proxy %h %p":                                                    false,
-		"Match exec true\n ForwardAgent yes":                                                                            false,
-		"ControlMaster auto\nControlPath /no/such/%C":                                                                   false,
+		"Host *\n SendEnv LANG LC_*\n HashKnownHosts yes\n GSSAPIAuthentication yes":                                         false, // Debian and Ubuntu
+		"Match final all\n GSSAPIKexAlgorithms gss-curve25519-sha256-\n CASignatureAlgorithms x\n RequiredRSASize 2048":      false, // Red Hat
+		"Host unix/* vsock/*\n ProxyCommand systemd-ssh-proxy %h %p":                                                         false,
+		"Match exec x\n ForwardAgent yes":                                                                                    false,
+		"ControlMaster auto\nControlPath /no/such/%C":                                                                        false,
+		"PubkeyAuthentication yes\nVerifyHostKeyDNS yes\nMatch exec true\n KnownHostsCommand /usr/bin/sss_ssh_knownhosts %H": false, // FreeIPA
+		"Match exec true\n ProxyCommand /usr/bin/sss_ssh_knownhostsproxy -p %p %h":                                           false,
+		"KnownHostsCommand keys %f":          true,
 		"ControlPath /":                      true,
 		"ProxyJump gate":                     true,
-		"Match exec true\n Port 2":           true,
+		"Match exec x\n Port 2":              true,
 		"PKCS11Provider card.so":             true,
 		"PreferredAuthentications hostbased": true,
 		"GSSAPIDelegateCredentials yes":      true,

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 func stageAndRun() int {
-	stage, err := testcluster.Stage("..", append(testcluster.MPIPrograms(),
+	stage, err := testcluster.Stage("..", append(append(testcluster.MPIPrograms(), testcluster.OlderMPIPrograms()...),
 		testcluster.Program{Name: "pmi2", Source: "mpi/pmi2.c", Compiler: []string{"gcc", "-lpmi2"}, Needs: []string{"/usr/include/slurm*/pmi2.h"}},
 		testcluster.Program{Name: "pmix", Source: "mpi/pmix.c", Compiler: testcluster.WithPackage("pmix"), Needs: []string{"/usr/lib/*/pkgconfig/pmix.pc"}}))
 	defer os.RemoveAll(stage)
@@ -164,7 +164,7 @@ func removeLeftovers(left string) {
 	for line := range strings.Lines(left) {
 		words := strings.Fields(line)
 		if host, isFile := strings.CutPrefix(strings.TrimSuffix(words[0], ":"), "node"); isFile {
-			_ = exec.Command("cluster", "on", host, "rm", "-rf", "/tmp/"+words[1], "/dev/shm/"+words[1]).Run()
+			_ = exec.Command("cluster", "on", host, "rm", "-rf", "/tmp/"+words[1], "/var/tmp/"+words[1], "/dev/shm/"+words[1]).Run()
 		} else {
 			pids = append(pids, words[0])
 		}

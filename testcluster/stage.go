@@ -74,6 +74,14 @@ func MPIPrograms() []Program {
 	}
 }
 
+// OlderMPIPrograms is the same for releases of Open MPI that bring their own libpmix.
+func OlderMPIPrograms() (programs []Program) {
+	for _, name := range []string{"openmpi3", "openmpi40", "openmpi41"} {
+		programs = append(programs, Program{name, "mpi/check.c", []string{Prefix(name) + "/bin/mpicc"}, nil})
+	}
+	return programs
+}
+
 // Stage builds gompiexec, the test rank, this program and such of the programs as
 // can be built into the bin of a new directory. Root is the project's.
 func Stage(root string, programs []Program) (dir string, err error) {

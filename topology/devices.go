@@ -1,14 +1,10 @@
 package topology
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // Kind is what a device is for.
@@ -38,11 +34,20 @@ type Device struct {
 	Kind       Kind
 	Vendor     Vendor   // of a GPU
 	UUID       string   // of a GPU, as its visibility variable takes it, if known
+	Part       string   // which of its card's partitions or MIG instances a GPU is, if any
+	Divided    bool     // a card of MIG instances that are not known, which itself runs nothing
+	Tiles      int      // of an Intel GPU
 	Fabrics    []string // such as mlx5_0
 	Interfaces []string // such as ib0
-	Port       string   // a fabric's first port that is up
+	Ports      []Port   // those of a fabric that are active
 	Down       bool     // a NIC whose links are all known to be down
 	CPUs       Set      // those near it; empty if that is unknown
+}
+
+// Port is a port of an RDMA device.
+type Port struct {
+	Fabric, Number string
+	Link           string // InfiniBand or Ethernet
 }
 
 // Names returns what the device is called, the most telling name first.
@@ -56,7 +61,7 @@ func (d *Device) HasName(name string) bool {
 }
 
 // ReadDevices fills in the NICs, GPUs and accelerators under root, in the order
-// of their addresses.
+// of their addresses, but for AMD's GPUs.
 func (t *Topology) ReadDevices(root string) {
 	top := directory(root)
 	bus := top.sub("sys/bus/pci/devices")
@@ -82,6 +87,7 @@ func (t *Topology) ReadDevices(root string) {
 		d.CPUs = t.cpusNear(dir)
 		t.Devices = append(t.Devices, d)
 	}
+	t.readPartitions(top)
 }
 
 func hasAnyPrefix(text string, prefixes ...string) bool {
@@ -110,47 +116,6 @@ func isPCIAddress(name string) bool {
 	return strings.Count(name, ":") == 2 && strings.Count(name, ".") == 1 && strings.Trim(name, "0123456789abcdef:.") == ""
 }
 
-// identifyGPU reports whether the device is a GPU that this user can compute on.
-func (d *Device) identifyGPU(top, dir directory) bool {
-	driver := top.sub("proc/driver/nvidia/gpus").sub(d.Address)
-	switch vendor := dir.text("vendor"); {
-	case vendor == "0x10de" || len(driver.names()) > 0:
-		d.Vendor = NVIDIA
-		facts := map[string]string{}
-		for line := range strings.Lines(driver.text("information")) {
-			key, value, _ := strings.Cut(line, ":")
-			facts[key] = strings.TrimSpace(value)
-		}
-		if uuid := facts["GPU UUID"]; !strings.Contains(uuid, "?") {
-			d.UUID = uuid
-		}
-		return top != "/" || canOpen("/dev/nvidia"+facts["Device Minor"])
-	case vendor == "0x1002":
-		d.Vendor = AMD
-		if id := dir.text("unique_id"); id != "" {
-			d.UUID = "GPU-" + id
-		}
-	case vendor == "0x8086" && strings.HasPrefix(dir.text("class"), "0x03"):
-		d.Vendor = Intel
-	default:
-		return false
-	}
-	render := dir.sub("drm").numbered("renderD")
-	return top != "/" || len(render) > 0 && canOpen("/dev/dri/renderD"+strconv.Itoa(render[0]))
-}
-
-// canOpen tells which GPUs a container or a cgroup hides: sysfs shows them
-// all, while the vendors' libraries number only the rest. Opening one would
-// wake it, which can take seconds. NVIDIA's files appear on first use, so where
-// there are none at all, nothing is hidden.
-func canOpen(device string) bool {
-	err := unix.Access(device, unix.R_OK|unix.W_OK)
-	if errors.Is(err, os.ErrNotExist) && strings.HasPrefix(device, "/dev/nvidia") && device != "/dev/nvidia" {
-		return unix.Access("/dev/nvidiactl", unix.F_OK) != nil
-	}
-	return err == nil
-}
-
 func (d *Device) readLinks(classes directory) {
 	if len(d.Fabrics) == 0 {
 		d.Down = len(d.Interfaces) > 0 && !slices.ContainsFunc(d.Interfaces, func(name string) bool {
@@ -158,13 +123,16 @@ func (d *Device) readLinks(classes directory) {
 		})
 		return
 	}
-	ports := classes.sub("infiniband").sub(d.Fabrics[0]).sub("ports")
-	for _, port := range ports.names() {
-		if d.Down = ports.sub(port).text("state") == "1: DOWN"; !d.Down {
-			d.Port = port
-			return
+	for _, fabric := range d.Fabrics {
+		ports := classes.sub("infiniband").sub(fabric).sub("ports")
+		for _, number := range ports.names() {
+			d.Down = true
+			if state := ports.sub(number).text("state"); state == "4: ACTIVE" || state == "" {
+				d.Ports = append(d.Ports, Port{fabric, number, ports.sub(number).text("link_layer")})
+			}
 		}
 	}
+	d.Down = d.Down && d.Ports == nil
 }
 
 func (t *Topology) cpusNear(device directory) Set {

@@ -46,7 +46,7 @@ func Read(root string) (*Topology, error) {
 	return t, nil
 }
 
-// ReadHost reads this host, allowing the CPUs that this process may run on.
+// ReadHost reads this host, allowing the CPUs and memory that this process may use.
 func ReadHost() (*Topology, error) {
 	t, err := Read("/")
 	if err != nil {
@@ -54,6 +54,9 @@ func ReadHost() (*Topology, error) {
 	}
 	allowed, err := Affinity(0)
 	t.Allowed = t.Online.And(allowed)
+	if len(t.Nodes) > 1 {
+		t.AllowedNodes, _ = ParseList(directory("/proc/self").table("status", ":")["Mems_allowed_list"])
+	}
 	return t, err
 }
 

@@ -28,6 +28,16 @@ func (d directory) text(name string) string {
 	return strings.Trim(string(page[:max(n, 0)]), "\x00 \n")
 }
 
+// table reads lines of a key and a value.
+func (d directory) table(name, separator string) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(d.text(name)) {
+		key, value, _ := strings.Cut(line, separator)
+		values[key] = strings.TrimSpace(value)
+	}
+	return values
+}
+
 func (d directory) mask(name string) Set {
 	set, _ := ParseMask(d.text(name))
 	return set

@@ -35,6 +35,8 @@ func (l Level) String() string {
 type Topology struct {
 	Online  Set
 	Allowed Set // the part of Online that ranks may use
+	// AllowedNodes is those that ranks may take memory from. None means all.
+	AllowedNodes Set
 	// Groups holds the objects of Core, L2 to L5 and Package.
 	Groups  [Machine][]Set
 	Nodes   []Node // those with CPUs, then those with memory only
@@ -100,6 +102,26 @@ func (t *Topology) NodesOf(cpus Set) Set {
 		}
 	}
 	return ids
+}
+
+// NearestNodes returns, for each NUMA node of the CPUs, the nearest among some nodes. That is
+// the node itself, unless it has no memory or a cpuset forbids it.
+func (t *Topology) NearestNodes(cpus, among Set) (nearest Set) {
+	for _, own := range t.Nodes {
+		best := -1
+		for i, node := range t.Nodes {
+			if own.CPUs.Meets(cpus) && among.Has(node.ID) && (best < 0 || node.ID == own.ID || own.Distance[i] < own.Distance[best]) {
+				best = i
+			}
+		}
+		if best >= 0 {
+			nearest.Add(t.Nodes[best].ID)
+		}
+	}
+	if nearest.Empty() {
+		return among
+	}
+	return nearest
 }
 
 // Distance returns the least NUMA distance between two sets of CPUs.

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,6 +36,10 @@ type Options struct {
 	Remote bool
 	// Warm is set in a process that may serve further jobs.
 	Warm bool
+	// SlurmSetLimits is set in a process that srun has started for this job.
+	SlurmSetLimits bool
+	// Signals brings those that a remote agent's process gets.
+	Signals <-chan unix.Signal
 	// Alone is set if the job has no other host, so that nobody needs to know
 	// who this one is.
 	Alone bool
@@ -61,8 +66,9 @@ type agent struct {
 	worlds    map[int]*world    // those with ranks here, until they are retired
 	planned   []rankmap.Binding // for the next world
 
-	starting sync.WaitGroup // worlds whose ranks are being started
-	killed   atomic.Bool
+	starting      sync.WaitGroup // worlds whose ranks are being started
+	begun, killed atomic.Bool
+	arrivals      arrivals
 
 	mu        sync.Mutex
 	all, live map[pmi.Proc]*rank
@@ -102,7 +108,14 @@ func Serve(link wire.Link, options Options) {
 			finish()
 		}
 	}()
-	<-finished
+	for waiting := true; waiting; {
+		select {
+		case s := <-options.Signals:
+			a.takeOwnSignal(s)
+		case <-finished:
+			waiting = false
+		}
+	}
 	a.exits.Flush()
 	a.send(&wire.Done{})
 }
@@ -159,7 +172,7 @@ func (a *agent) handle(frame wire.Frame) {
 	case *wire.Input:
 		a.feeder.Put(m)
 	case *wire.Signal:
-		a.tree.Signal(m.Signal)
+		a.signalRanks(m.Signal, fromLauncher)
 		if m.Signal == unix.SIGTSTP {
 			a.send(&wire.Suspended{})
 		}
@@ -178,14 +191,9 @@ func (a *agent) survey(m *wire.Survey) {
 	}
 	if m.Devices {
 		t.ReadDevices("/")
+		t.ReadMIG(process.Output)
 	}
-	host := rankmap.Host{Topology: t, Env: map[string]string{}}
-	for _, name := range rankmap.DeviceVariables() {
-		if value, ok := os.LookupEnv(name); ok {
-			host.Env[name] = value
-		}
-	}
-	a.send(&wire.Hardware{Host: host})
+	a.send(&wire.Hardware{Host: rankmap.Host{Topology: t, Env: rankmap.DeviceEnv(os.Environ())}})
 }
 
 // begin prepares for ranks, while the launcher may still be reaching other hosts.
@@ -198,6 +206,9 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 	if a.StandIn == nil {
 		process.AdoptOrphans()
 		process.ReserveThreads()
+		if !a.SlurmSetLimits {
+			process.RaiseLockedMemory()
+		}
 		if a.guard, err = guard.New(); err != nil {
 			return err
 		}
@@ -211,7 +222,8 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 	if a.pmix != nil {
 		go a.pmix.Serve(func(socket *os.File) { a.store.ServePMIx(sockets.Conn{File: socket}) })
 	}
-	a.job, a.number = job, number
+	a.job, a.number, a.arrivals.last = job, number, map[unix.Signal][2]time.Time{}
+	a.begun.Store(true)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net"
@@ -36,7 +37,13 @@ var (
 		"HOSTNAME", "HOST", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "SSH_*", "XDG_RUNTIME_DIR", "XDG_SESSION_*",
 		"DBUS_SESSION_BUS_ADDRESS", "KRB5CCNAME", "SLURMD_*", "SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS",
 		"SLURM_TASK_PID", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_TOPOLOGY_ADDR*", "SLURM_CPU_BIND*", "SLURM_STEP*",
-		"PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "LSB_BIND_*",
+		"PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_MOMPORT", "LSB_BIND_*", "LSF_PM_TASKID", "SGE_BINDING",
+	}
+	// gpuLists are bound to their host in an allocation, where each host has its own, and
+	// wherever they name GPUs by UUID.
+	gpuLists = []string{
+		"CUDA_VISIBLE_DEVICES*", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+		"ZE_AFFINITY_MASK", "SLURM_JOB_GPUS", "SGE_HGR_*",
 	}
 	// account belongs to the login, which may be another user's on this host.
 	account = []string{"HOME", "USER", "LOGNAME", "SHELL", "MAIL"}
@@ -53,16 +60,12 @@ func matches(patterns []string, name string) bool {
 	})
 }
 
-// Forwardable returns the variables of this process that other hosts should get. Slurm
-// gives each host its own list of GPUs.
+// Forwardable returns the variables of this process that other hosts should get.
 func Forwardable(access wire.Access) []string {
-	var except []string
-	if access.Launcher == wire.LaunchSlurm {
-		except = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"}
-	}
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return matches(hostBound, name) || matches(except, name)
+		name, value, _ := strings.Cut(variable, "=")
+		return matches(hostBound, name) ||
+			matches(gpuLists, name) && (access.Batch != "" || strings.Contains(value, "GPU-") || strings.Contains(value, "MIG-"))
 	})
 }
 
@@ -105,6 +108,9 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 	})...)
 	if w.Remote {
 		s.inherited.set(w.job.Env...)
+		if w.job.InBatch && checkDirectory(s.inherited["TMPDIR"]) != nil { // the batch system made it for the first host
+			s.inherited["TMPDIR"] = cmp.Or(os.Getenv("TMPDIR"), "/tmp")
+		}
 		if own := os.Getenv("USER"); own != "" && s.inherited["USER"] != own {
 			for _, name := range account {
 				s.inherited[name] = os.Getenv(name)

@@ -208,7 +208,7 @@ func (w *world) startRanks(start process.StartFunc) error {
 		return err
 	}
 	defer unix.Close(null)
-	if w.Remote {
+	if w.Remote && !w.SlurmSetLimits {
 		var restore func()
 		start, restore = process.Limits(w.job.Limits).Impose(start)
 		defer restore()

@@ -3,6 +3,8 @@ package cmdline
 import (
 	"fmt"
 	"strings"
+
+	"gompiexec/launcher/wire"
 )
 
 func generate(p *parser, what string) error {
@@ -50,7 +52,7 @@ Hosts come from the options, else a batch allocation, else a file named
 in the working directory, else the job runs on this host.
 Options take one dash or two, and their value after a blank or =.
 .SH OPTIONS
-`, Version, summary, synopsis)
+`, wire.Version, summary, synopsis)
 	for _, o := range table {
 		if o.heading != "" {
 			fmt.Fprintf(&text, ".SS %s\n", roff(o.heading))

@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-)
 
-// Version is the release.
-const Version = "0.1.0"
+	"gompiexec/launcher/wire"
+)
 
 const (
 	summary  = "start MPI programs on one host or many"
@@ -16,7 +15,7 @@ const (
 
 // versionText names other launchers because Horovod and CMake projects look for them.
 func versionText() string {
-	return "gompiexec " + Version + "\nTakes the options of MPICH's HYDRA and of Open MPI's mpirun (OpenRTE).\n"
+	return "gompiexec " + wire.Version + "\nTakes the options of MPICH's HYDRA and of Open MPI's mpirun (OpenRTE).\n"
 }
 
 func (p *parser) print(text string) error {

@@ -75,6 +75,9 @@ func (p *parser) scanOptions(args []string, visit func(o *option, name, value st
 			}
 			value, args = value+"="+args[0], args[1:]
 		}
+		if o.value == singletonWords && len(args) >= 3 {
+			value, args = value+" "+args[2], args[3:]
+		}
 		if err := visit(o, spelling(o, name), value); err != nil {
 			return nil, err
 		}

@@ -34,6 +34,8 @@ type option struct {
 const (
 	pair     = "NAME[=]VALUE"
 	twoWords = "KEY VALUE"
+	// singletonWords are four, of which the two in the middle are always the same.
+	singletonWords = "PORT INTERFACE KEY PID"
 )
 
 func (o *option) isFlag() bool      { return o.value == "" }
@@ -176,7 +178,7 @@ func (p *parser) readEnvironment() error {
 			variables = append(variables, "OMPI_MCA_"+key, "PRTE_MCA_"+key)
 		}
 		for _, name := range variables {
-			if value := os.Getenv(name); value != "" && !p.given[o] {
+			if value := os.Getenv(name); value != "" && !p.given[o] && !isSlurmsOwn(name, value) {
 				if err := p.applySetting(o, name, value); err != nil {
 					return err
 				}
@@ -184,6 +186,12 @@ func (p *parser) readEnvironment() error {
 		}
 	}
 	return nil
+}
+
+// isSlurmsOwn reports whether a variable is one that Slurm sets in every job, from 23.11 on.
+// It asks for what we do there anyway, and must not override the user's choice.
+func isSlurmsOwn(name, value string) bool {
+	return strings.HasSuffix(name, "HYDRA_BOOTSTRAP") && value == "slurm" && os.Getenv("SLURM_JOB_ID") != ""
 }
 
 // applySetting takes a value from a variable or a parameter, where a flag has one too.
@@ -201,6 +209,8 @@ func (p *parser) finish() error {
 	}
 	switch {
 	case len(p.Commands) > 0:
+	case p.command.Args != nil:
+		p.addCommand(p.command.Args)
 	case p.Mode != Launch:
 		p.addCommand([]string{""}) // a plan needs no program
 	default:
@@ -214,6 +224,7 @@ func (p *parser) finish() error {
 	if err := p.readEnvironment(); err != nil {
 		return err
 	}
+	p.Access.Launcher = cmp.Or(p.Access.Launcher, launcherOfProgram(p.Access.Program))
 	if p.Pool == "" && (p.Mode == Shares || p.Mode == ImportUsage) {
 		return errors.New("no pool is named\nhint: add --pool DIR, or set GOMPIEXEC_POOL")
 	}

@@ -41,6 +41,7 @@ type Request struct {
 	MultiProg *MultiProg
 	Env       []string // for all commands
 	Unset     []string
+	Singleton int // the pid of a program that has started us for its spawns, if any
 	Universe  int // 0 for the default, -1 for unlimited
 	// MemoryKinds is MPI's mpi_memory_alloc_kinds.
 	MemoryKinds string

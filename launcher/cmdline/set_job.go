@@ -128,6 +128,16 @@ func setBatchSystem(p *parser, name string) (err error) {
 	return err
 }
 
+// SingletonOption makes this program the rank that stands for a singleton. Its port follows.
+const SingletonOption = "--internal-singleton"
+
+func setSingleton(p *parser, portAndPID string) error {
+	port, pid, _ := strings.Cut(portAndPID, " ")
+	self, err := os.Executable()
+	p.command.Args, p.command.Ranks, p.InputRank = []string{self, SingletonOption, port}, 1, wire.NoRank
+	return cmp.Or(err, setCount(new(int), port, 1, math.MaxUint16), setCount(&p.Singleton, pid, 1, math.MaxInt32))
+}
+
 func setSeparator(p *parser, word string) error {
 	p.separator = word
 	return nil
@@ -153,6 +163,16 @@ func setHostTimeout(p *parser, text string) error {
 	return err
 }
 
+// launcherOfProgram returns the launcher that a program stands for, if any.
+func launcherOfProgram(program string) wire.Launcher {
+	for _, l := range []wire.Launcher{wire.LaunchSSH, wire.LaunchSlurm, wire.LaunchPBS, wire.LaunchLSF, wire.LaunchSGE} {
+		if slices.Contains(l.Programs(), filepath.Base(program)) {
+			return l
+		}
+	}
+	return ""
+}
+
 func setLauncher(p *parser, name string) error {
 	synonyms := map[string]string{"blaunch": "lsf", "qrsh": "sge", "srun": "slurm", "pbsdsh": "pbs", "local": "fork"}
 	name, err := oneOf(cmp.Or(synonyms[name], name), "ssh", "rsh", "slurm", "lsf", "sge", "pbs", "fork")
@@ -170,12 +190,6 @@ func setLauncherProgram(p *parser, program string) error {
 		}
 	}
 	p.Access.Program = words[0]
-	if words[0] == "ssh" {
-		p.Access.Program = "" // which leaves the built-in client in play
-	}
-	if filepath.Base(words[0]) == "ssh" && p.Access.Launcher == "" {
-		p.Access.Launcher = wire.LaunchSSH
-	}
 	p.Access.Args = append(words[1:], p.Access.Args...)
 	return nil
 }

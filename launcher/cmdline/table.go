@@ -37,6 +37,7 @@ var launchOptions = [...]option{
 	{names: "-gpath", value: "DIR:DIR...", set: func(p *parser, path string) error { p.globalPath = path; return nil }, help: "the same for all commands"},
 	{names: "-configfile --app", value: "FILE", set: setConfigFile, help: "read the commands from FILE, one to a line"},
 	{names: "--multi-prog", value: "FILE", set: setMultiProg, help: "read lines of RANKS PROGRAM ARGS, as srun does"},
+	{names: "-pmi_args", value: singletonWords, set: setSingleton, help: "serve the spawns of a program that had no launcher; MPICH gives this itself"},
 	{names: "--separator", value: "WORD", set: setSeparator, help: "divide commands at WORD, so that a program can be given \":\""},
 
 	{heading: "Environment", common: true, names: "-env", value: pair, set: addEnv, help: "set a variable for this command"},

@@ -20,7 +20,7 @@ import (
 
 // Dialer is what a Fleet needs of transport.Dialer.
 type Dialer interface {
-	Prepare(context.Context, []*wire.Target) error
+	Prepare(context.Context, []*wire.Target)
 	Delegate(*wire.Target) bool
 	IsLocal(wire.Target) bool
 	Dial(context.Context, wire.Target) (wire.Link, error)
@@ -112,14 +112,8 @@ func (f *Fleet) connectCold(targets []wire.Target) {
 	for i := range targets {
 		pointers[i] = &targets[i]
 	}
-	err := f.Dialer.Prepare(f.ctx, pointers)
-	if err == nil {
-		f.branchOut(targets)
-		return
-	}
-	for _, target := range targets {
-		f.fail(target, err)
-	}
+	f.Dialer.Prepare(f.ctx, pointers)
+	f.branchOut(targets)
 }
 
 // connectWarm leaves the hosts to the keeper, and reports whether there is one.

@@ -21,9 +21,9 @@ var errSilent = errors.New("the launcher's host is silent")
 // job 0. A keeper leaves that idle, and opens others.
 func ServeRemote(args []string) error {
 	// A write to a lost launcher must not kill us before we have cleaned up. A
-	// batch system or an administrator may ask jobs to end through us.
+	// batch system or an administrator may signal jobs through us.
 	signals := make(chan os.Signal, 4)
-	go signal.Notify(signals, syscall.SIGPIPE, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	go signal.Notify(signals, append(agent.Signals, syscall.SIGPIPE)...)
 	uplink, err := transport.OpenUplink(args)
 	if err != nil {
 		return err
@@ -31,22 +31,24 @@ func ServeRemote(args []string) error {
 	mux, first := wire.NewMux(uplink)
 	below := newStanding(context.Background(), func() {})
 	var jobs sync.WaitGroup
-	var links sync.Map
+	var listeners sync.Map // each job's channel of signals
 	serve := func(link wire.Link) {
 		jobs.Go(func() {
 			own := newSurvivor(NewRelay(link, below.dialer))
-			links.Store(own, nil)
-			defer links.Delete(own)
-			agent.Serve(own, agent.Options{Remote: true, Warm: link != first})
+			signals := make(chan syscall.Signal, 4)
+			listeners.Store(signals, nil)
+			defer listeners.Delete(signals)
+			warm := link != first
+			agent.Serve(own, agent.Options{Remote: true, Warm: warm, SlurmSetLimits: uplink.SlurmSetLimits && !warm, Signals: signals})
 			own.Close()
 		})
 	}
 	serve(first)
 	go func() {
 		for s := range signals {
-			for link := range links.Range {
-				if s != syscall.SIGPIPE {
-					link.(wire.Link).Send(wire.Frame{Message: &wire.Signal{Signal: s.(syscall.Signal)}})
+			for listener := range listeners.Range {
+				if c := listener.(chan syscall.Signal); s != syscall.SIGPIPE && len(c) < cap(c) {
+					c <- s.(syscall.Signal)
 				}
 			}
 		}

@@ -84,15 +84,15 @@ func (d *warmDialer) use() {
 	d.used.Do(func() { d.standing.change(func() { d.standing.dialers = append(d.standing.dialers, d.Dialer) }) })
 }
 
-// Delegate keeps Slurm's agents with the process that starts them, which has to know which are warm.
+// Delegate keeps a batch system's agents with the process that starts them, which has to know which are warm.
 func (d *warmDialer) Delegate(target *wire.Target) bool {
-	return d.Launcher != wire.LaunchSlurm && d.Dialer.Delegate(target)
+	return !d.Launcher.StartsWaitingAgents() && d.Dialer.Delegate(target)
 }
 
 // Prepare passes over the hosts that are warm.
-func (d *warmDialer) Prepare(_ context.Context, targets []*wire.Target) error {
-	if d.Launcher != wire.LaunchSlurm {
-		return nil
+func (d *warmDialer) Prepare(_ context.Context, targets []*wire.Target) {
+	if !d.Launcher.StartsWaitingAgents() {
+		return
 	}
 	d.standing.mu.Lock()
 	cold := slices.DeleteFunc(slices.Clone(targets), func(t *wire.Target) bool { return d.standing.agents[d.Place(*t)] != nil })
@@ -100,7 +100,7 @@ func (d *warmDialer) Prepare(_ context.Context, targets []*wire.Target) error {
 	if len(cold) > 0 {
 		d.use()
 	}
-	return d.Dialer.Prepare(d.standing.ctx, cold)
+	d.Dialer.Prepare(d.standing.ctx, cold)
 }
 
 func (d *warmDialer) Dial(ctx context.Context, target wire.Target) (wire.Link, error) {

@@ -29,9 +29,8 @@ type Guard struct {
 	Mark process.Mark // for the job's processes
 	Dir  string       // private, and removed with the job
 
-	shell *shell
-
-	mu sync.Mutex // for the files that list leftovers
+	mu    sync.Mutex // for the files that list leftovers, and for Got
+	shell *shell     // nil once dismissed
 }
 
 // jobDirs returns where the job's directory may be, best first. Memory is
@@ -81,9 +80,20 @@ func New() (*Guard, error) {
 // serve more jobs, its shell waits for the next.
 func (g *Guard) Dismiss(moreJobs bool) {
 	removeFiles(g.Dir)
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if !moreJobs || !keepShell(g.shell) {
 		g.shell.end()
 	}
+	g.shell = nil
+}
+
+// Got reports whether the guard has got a signal, once for each time. As it is a child of
+// ours in its own process group, whoever sent it has sent it to the ranks too.
+func (g *Guard) Got(signal unix.Signal) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.shell != nil && g.shell.got(signal)
 }
 
 // Sweep removes the files that the job with a mark has left on this host, once kill

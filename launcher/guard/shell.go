@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -11,8 +12,10 @@ import (
 	"gompiexec/launcher/process"
 )
 
-// The last line from the pipe is the mark.
-const guardScript = `trap "" HUP INT TERM TTOU; while read line; do mark=$line; done; [ "$mark" ] && eval "$SWEEP"`
+// The last line from the pipe is the mark. A signal interrupts the read, and its name goes to
+// descriptor 4.
+const guardScript = `caught="HUP INT QUIT TERM USR1 USR2 ALRM XCPU"; trap "" TTOU PIPE; for s in $caught; do trap "woken=1; echo $s >&4" $s; done
+while woken=; read line && mark=$line || [ "$woken" ]; do :; done; trap "" $caught; [ "$mark" ] && eval "$SWEEP"`
 
 // sweepScript travels in a variable, to keep it out of ps.
 //
@@ -21,10 +24,12 @@ var sweepScript string
 
 // shell is the process that guards one job at a time.
 type shell struct {
-	pid   int
-	pipe  int
-	ended chan struct{}
-	err   error // of its start
+	pid     int
+	pipe    int
+	signals int    // a pipe from it, which does not block
+	unread  string // from that
+	ended   chan struct{}
+	err     error // of its start
 }
 
 // spare gives a shell that guards no job, once it has started.
@@ -73,7 +78,7 @@ func takeShell() *shell {
 }
 
 func startShell() *shell {
-	s := &shell{pipe: -1, ended: make(chan struct{})}
+	s := &shell{pipe: -1, signals: -1, ended: make(chan struct{})}
 	s.err = s.start()
 	return s
 }
@@ -90,10 +95,16 @@ func (s *shell) start() error {
 	}
 	defer unix.Close(ends[0])
 	s.pipe = ends[1]
+	var back [2]int
+	if err := unix.Pipe2(back[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return err
+	}
+	defer unix.Close(back[1])
+	s.signals = back[0]
 	s.pid, err = process.Start(&process.Spec{
 		Path: "/bin/sh", Args: []string{"sh", "-c", guardScript, "guard", SweepOption},
 		Env: []string{"TMPDIR=" + os.Getenv("TMPDIR"), "SWEEP=" + sweepScript}, Dir: "/",
-		Files: []uintptr{uintptr(ends[0]), 1, 2, uintptr(self)},
+		Files: []uintptr{uintptr(ends[0]), 1, 2, uintptr(self), uintptr(back[1])},
 		Sys:   syscall.SysProcAttr{Setpgid: true},
 		Changed: func(status syscall.WaitStatus, _ *syscall.Rusage) {
 			if !status.Stopped() {
@@ -117,6 +128,8 @@ func (s *shell) runs() bool {
 func (s *shell) watch(mark process.Mark) error {
 	err := s.err
 	if err == nil {
+		s.got(0)
+		s.unread = "" // those were not for this job
 		_, err = unix.Write(s.pipe, fmt.Appendln(nil, uint64(mark)))
 	}
 	if err != nil {
@@ -131,4 +144,14 @@ func (s *shell) end() {
 		<-s.ended
 	}
 	unix.Close(s.pipe)
+	unix.Close(s.signals)
+}
+
+// got takes one report of a signal, if there is one.
+func (s *shell) got(signal unix.Signal) (got bool) {
+	var buffer [512]byte
+	n, _ := unix.Read(s.signals, buffer[:])
+	before, after, got := strings.Cut(s.unread+string(buffer[:max(n, 0)]), strings.TrimPrefix(unix.SignalName(signal), "SIG")+"\n")
+	s.unread = before + after
+	return got
 }

@@ -50,8 +50,8 @@ func (j *Job) rankExited(exit wire.Exit) {
 			j.verdict.revise(exit.Proc, status, j.describe(exit.Proc)+" "+what)
 		}
 	case j.excuses(exit.Proc):
-	case exit.Status.Signal() == unix.SIGTERM && j.planner.Access.Launcher == wire.LaunchSlurm:
-		// scancel reaches ranks before it reaches us. The others keep their grace.
+	case exit.Status.Signal() == unix.SIGTERM && j.planner.Access.Batch != "":
+		// A batch system's TERM may reach ranks before it reaches us. The others keep their grace.
 		j.verdict.record(status, j.describe(exit.Proc)+" "+what)
 		j.interrupt(unix.SIGTERM, "")
 	case what != "":

@@ -5,9 +5,9 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/process"
 	"gompiexec/rankmap"
 	"gompiexec/topology"
 )
@@ -20,12 +20,7 @@ type hardwareTable struct {
 }
 
 func newHardwareTable(request *cmdline.Request, devices bool, forwarded []string) (*hardwareTable, error) {
-	t := &hardwareTable{known: map[string]*rankmap.Host{}, env: map[string]string{}}
-	for _, variable := range slices.Concat(forwarded, request.Env, request.Commands[0].Env) {
-		if name, value, _ := strings.Cut(variable, "="); slices.Contains(rankmap.DeviceVariables(), name) {
-			t.env[name] = value
-		}
-	}
+	t := &hardwareTable{known: map[string]*rankmap.Host{}, env: rankmap.DeviceEnv(slices.Concat(forwarded, request.Env, request.Commands[0].Env))}
 	if root := request.TopologyRoot; root != "" {
 		if _, err := os.Stat(root); err != nil {
 			return nil, fmt.Errorf("--topology-root: %w", err)
@@ -36,6 +31,7 @@ func newHardwareTable(request *cmdline.Request, devices bool, forwarded []string
 		}
 		if devices {
 			t.captured.ReadDevices(root)
+			t.captured.ReadMIG(process.Output)
 		}
 	}
 	return t, nil

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"net/netip"
+	"strings"
 
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
@@ -21,6 +22,8 @@ type Host struct {
 	enlisted bool
 	hardware *rankmap.Host
 	twin     *Host // an earlier host that turned out to be the same one
+	// isSlurmsName marks a name that may mean nothing to any other program.
+	isSlurmsName bool
 	// slotsAreCores marks a bare name in Open MPI's dialect.
 	slotsAreCores bool
 	// share narrows its CPUs to those of the slots that a pool gave us.
@@ -56,7 +59,16 @@ func (h *Host) Address() string {
 	if address, err := netip.ParseAddr(h.Name); err == nil && address.IsLoopback() && h.Hello != nil && h.Hello.Local {
 		return cmp.Or(h.NetName, h.Hello.Hostname)
 	}
+	if h.isSlurmsName && h.Hello != nil && !sameShortName(h.Name, h.Hello.Hostname) {
+		return cmp.Or(h.NetName, h.Hello.Hostname)
+	}
 	return cmp.Or(h.NetName, h.Label())
+}
+
+func sameShortName(a, b string) bool {
+	a, _, _ = strings.Cut(a, ".")
+	b, _, _ = strings.Cut(b, ".")
+	return strings.EqualFold(a, b)
 }
 
 // Fold names hosts briefly.

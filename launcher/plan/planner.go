@@ -7,6 +7,8 @@ package plan
 
 import (
 	"cmp"
+	"errors"
+	"os"
 	"os/exec"
 	"strings"
 
@@ -32,11 +34,13 @@ type Planner struct {
 	Surroundings
 	request    *cmdline.Request
 	allocation *machines.Allocation
-	named      []*Host // by their numbers in rankmap
-	byKey      map[machines.Host]*Host
-	byIdentity map[string]*Host
-	hardware   *hardwareTable
-	firstLists []rankmap.List // before Wanted left out hosts, for spawns to use
+	// unreadAllocation is the error for a command that would take its hosts from there.
+	unreadAllocation error
+	named            []*Host // by their numbers in rankmap
+	byKey            map[machines.Host]*Host
+	byIdentity       map[string]*Host
+	hardware         *hardwareTable
+	firstLists       []rankmap.List // before Wanted left out hosts, for spawns to use
 }
 
 // Surroundings is what a Planner needs of the launching host.
@@ -53,7 +57,10 @@ type Surroundings struct {
 // New finds the hosts of a request.
 func New(request *cmdline.Request, s Surroundings) (p *Planner, err error) {
 	p = &Planner{Surroundings: s, request: request, byKey: map[machines.Host]*Host{}, byIdentity: map[string]*Host{}}
-	if p.allocation, err = machines.FindAllocation(request.BatchSystem); err != nil {
+	p.allocation, err = machines.FindAllocation(request.BatchSystem)
+	if errors.Is(err, machines.ErrNoHosts) {
+		p.unreadAllocation = err
+	} else if err != nil {
 		return nil, err
 	}
 	p.Access = p.access()
@@ -79,17 +86,44 @@ func New(request *cmdline.Request, s Surroundings) (p *Planner, err error) {
 // access fills in the launcher: in an allocation, the batch system's own.
 func (p *Planner) access() wire.Access {
 	access := p.request.Access
-	if p.allocation != nil && (access.Launcher == "" && access.Program == "" || string(access.Launcher) == p.allocation.System) {
-		native := wire.Launcher(p.allocation.System)
-		if _, err := exec.LookPath(native.Program()); err == nil || access.Launcher == native {
-			access.Launcher, access.Allocated = native, map[string]bool{}
-			for _, host := range p.allocation.Hosts {
-				access.Allocated[strings.ToLower(host.Name)] = true
+	if access.Launcher == wire.LaunchPBS {
+		access.Program = cmp.Or(access.Program, nativeProgram(wire.LaunchPBS))
+	}
+	if a := p.allocation; a != nil {
+		native := wire.Launcher(a.System)
+		access.Batch = a.System
+		if access.Launcher == "" && access.Program == "" {
+			if program := nativeProgram(native); program != "" {
+				access.Launcher, access.Program = native, program
 			}
+		}
+		if access.Launcher == native {
+			access.Allocated = a.Components
 		}
 	}
 	access.Launcher = cmp.Or(access.Launcher, wire.LaunchSSH)
 	return access
+}
+
+// nativeProgram returns a batch system's remote shell, if it has one that we can use.
+func nativeProgram(l wire.Launcher) string {
+	program := l.Programs()[0]
+	switch l {
+	case wire.LaunchSlurm, wire.LaunchLSF, wire.LaunchSGE:
+	case wire.LaunchPBS:
+		if os.Getenv("PBS_JOBCOOKIE") == "" { // as after ssh to a host of the job
+			return ""
+		}
+		if strings.HasPrefix(os.Getenv("PBS_VERSION"), "TORQUE") { // the others' pbsdsh cannot name a host
+			program = "pbsdsh"
+		}
+	default:
+		return ""
+	}
+	if _, err := exec.LookPath(program); err != nil {
+		return ""
+	}
+	return program
 }
 
 // confineToShares gives each slot of a host its part of the cores, so that jobs
@@ -121,7 +155,7 @@ func (p *Planner) enlist(h *Host) {
 	}
 	h.hardware = p.Enlisted[0].hardware
 	if h.hardware == nil || h.share != nil {
-		p.Describe(h, rankmap.Host{Topology: p.hardware.captured})
+		p.Describe(h, rankmap.Host{Topology: p.hardware.captured, Env: rankmap.DeviceEnv(os.Environ())})
 	}
 }
 

@@ -3,10 +3,13 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
+	"strings"
 
 	"gompiexec/launcher/cmdline"
+	"gompiexec/launcher/wire"
 	"gompiexec/machines"
 	"gompiexec/rankmap"
 )
@@ -68,6 +71,9 @@ func (p *Planner) listFor(c cmdline.Command) (rankmap.List, error) {
 	if implied {
 		hosts = machines.List{{Name: "localhost", Slots: 1}}
 	}
+	if p.request.Singleton != 0 && !implied {
+		hosts = thisHostFirst(hosts)
+	}
 	if p.request.Policy.Rankfile != nil {
 		if hosts, err = p.rankfileHosts(hosts); err != nil {
 			return rankmap.List{}, err
@@ -76,6 +82,18 @@ func (p *Planner) listFor(c cmdline.Command) (rankmap.List, error) {
 	list := p.enter(p.withoutThisHost(hosts), p.request.OpenMPI && (fromFile || implied))
 	list.Implied = implied && p.request.Policy.Rankfile == nil
 	return list, nil
+}
+
+// thisHostFirst is for a singleton, whose rank has to be where it is.
+func thisHostFirst(hosts machines.List) machines.List {
+	own, _ := os.Hostname()
+	i := slices.IndexFunc(hosts, func(h machines.Host) bool {
+		return h.Slots > 0 && (h.Name == "localhost" || sameShortName(h.Name, own))
+	})
+	if i < 0 {
+		return append(machines.List{{Name: "localhost", Slots: 1}}, hosts...)
+	}
+	return slices.Concat(hosts[i:], hosts[:i])
 }
 
 // source follows the order: -host, a file that was named, a search that was
@@ -87,6 +105,8 @@ func (p *Planner) source(c cmdline.Command) (hosts machines.List, fromFile bool,
 		return hosts, false, err
 	case p.Machines != nil:
 		hosts = p.Machines
+	case p.unreadAllocation != nil && request.MachinesPath == "" && c.Arch == "" && request.Policy.Rankfile == nil:
+		return nil, false, p.unreadAllocation
 	case p.allocation != nil && request.MachinesPath == "" && c.Arch == "":
 		return p.allocation.Hosts, false, nil
 	default:
@@ -171,6 +191,9 @@ func (p *Planner) enter(hosts machines.List, asOpenMPI bool) (list rankmap.List)
 		h := p.byKey[mention.Key()]
 		if h == nil {
 			h = &Host{Host: mention, number: len(p.named)}
+			if p.Access.Batch == string(wire.LaunchSlurm) {
+				_, h.isSlurmsName = p.allocation.Components[strings.ToLower(h.Name)]
+			}
 			p.named, p.byKey[mention.Key()] = append(p.named, h), h
 		}
 		h.NetName, h.Binding = cmp.Or(h.NetName, mention.NetName), cmp.Or(h.Binding, mention.Binding)

@@ -2,6 +2,7 @@ package process
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -15,13 +16,16 @@ type Limits struct {
 	Umask int
 }
 
-// OwnLimits returns this process's.
+// OwnLimits returns those of this process's that should hold on other hosts too.
 func OwnLimits() Limits {
 	l := Limits{Soft: map[int]uint64{}}
-	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_CORE, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_FSIZE,
-		unix.RLIMIT_MEMLOCK, unix.RLIMIT_NPROC, unix.RLIMIT_RSS, unix.RLIMIT_STACK} {
+	// A site caps these on its login hosts, with hard limits that are not meant for others.
+	capped := []int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_NPROC, unix.RLIMIT_RSS}
+	for _, resource := range append(capped, unix.RLIMIT_CORE, unix.RLIMIT_FSIZE, unix.RLIMIT_STACK) {
 		var limit unix.Rlimit
-		if unix.Getrlimit(resource, &limit) == nil {
+		err := unix.Getrlimit(resource, &limit)
+		isCap := limit.Cur == limit.Max && limit.Max != unix.RLIM_INFINITY && slices.Contains(capped, resource)
+		if err == nil && !isCap {
 			l.Soft[resource] = limit.Cur
 		}
 	}
@@ -67,10 +71,17 @@ func (l Limits) Impose(start StartFunc) (limited StartFunc, restore func()) {
 // job has started, and that goes on to serve others.
 func LiftLimits() {
 	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_FSIZE, unix.RLIMIT_NPROC} {
-		var limit unix.Rlimit
-		if unix.Getrlimit(resource, &limit) == nil {
-			_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: limit.Max, Max: limit.Max})
-		}
+		lift(resource)
+	}
+}
+
+// RaiseLockedMemory lets us and our children lock all that the host allows, as RDMA needs.
+func RaiseLockedMemory() { lift(unix.RLIMIT_MEMLOCK) }
+
+func lift(resource int) {
+	var limit unix.Rlimit
+	if unix.Getrlimit(resource, &limit) == nil && limit.Cur != limit.Max {
+		_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: limit.Max, Max: limit.Max})
 	}
 }
 

@@ -2,9 +2,11 @@ package sockets
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -41,13 +43,34 @@ func (l *Loopback) Serve(serve func(*os.File)) {
 		if err != nil {
 			return
 		}
-		// A closed socket would claim to be root's, so it has to be established.
-		if a, err := established(addrPort(peer), l.Address); err == nil && a.uid() == os.Geteuid() {
+		if l.isOwn(addrPort(peer)) {
 			go serve(os.NewFile(uintptr(fd), "loopback"))
 		} else {
 			unix.Close(fd)
 		}
 	}
+}
+
+// isOwn wants the socket established, as a closed one would claim to be root's. gVisor and some
+// seccomp filters leave only /proc to ask. WSL 1 tells nothing at all, so there the caller's
+// own secret has to do.
+func (l *Loopback) isOwn(peer netip.AddrPort) bool {
+	if a, err := established(peer, l.Address); err == nil {
+		return a.uid() == os.Geteuid()
+	}
+	fs, _ := procfs.NewDefaultFS()
+	table, err := fs.NetTCP()
+	tells := err != nil && !errors.Is(err, os.ErrNotExist) // we may only be out of descriptors
+	is := func(ip net.IP, port uint64, a netip.AddrPort) bool {
+		return ip.Equal(a.Addr().AsSlice()) && port == uint64(a.Port())
+	}
+	for _, row := range table {
+		if row.St == stateEstablished && is(row.LocalAddr, row.LocalPort, peer) && is(row.RemAddr, row.RemPort, l.Address) {
+			return int(row.UID) == os.Geteuid()
+		}
+		tells = tells || is(row.LocalAddr, row.LocalPort, l.Address)
+	}
+	return !tells
 }
 
 // Close stops listening.

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -17,14 +16,18 @@ import (
 
 // How an agent is joined to the launcher.
 const (
-	modeSSH    = "ssh"    // stdin and stdout, over the connection that SSH_CONNECTION names
-	modePipe   = "pipe"   // stdin and stdout, over who knows what
-	modeListen = "listen" // a connection that it waits for
+	modeSSH      = "ssh"       // stdin and stdout, over the connection that SSH_CONNECTION names
+	modePipe     = "pipe"      // stdin and stdout, over who knows what
+	modeListen   = "listen"    // a connection that it waits for, under Slurm
+	modeCallBack = "call-back" // the same, once it has called to say where; arguments follow
 )
 
 // Uplink is an agent's link to whoever started it.
 type Uplink struct {
 	wire.Link
+	// SlurmSetLimits says that this process has the limits that the site wants for the job.
+	SlurmSetLimits bool
+
 	local, remote netip.AddrPort // of the TCP connection beneath, if known
 	called        bool           // it is a connection of our own
 	bypass        *bypassedLink  // nil unless it is over SSH
@@ -32,11 +35,13 @@ type Uplink struct {
 
 // OpenUplink takes the arguments that follow AgentOption.
 func OpenUplink(args []string) (*Uplink, error) {
-	if len(args) != 2 || args[0] != Build() {
-		return nil, errors.New("another build of gompiexec is at this path")
-	}
-	if args[1] == modeListen {
-		return awaitCall()
+	switch {
+	case len(args) < 2 || args[0] != Build() && args[0] != Edition():
+		return nil, fmt.Errorf("another build of gompiexec, %s, is at this path", Edition())
+	case args[1] == modeListen:
+		return awaitCallUnderSlurm()
+	case args[1] == modeCallBack:
+		return callBack(strings.Join(args[2:], " "))
 	}
 	u := &Uplink{Link: wire.NewLink(standardStreams{os.Stdin, os.Stdout})}
 	if remote, local, ok := parseConnection(os.Getenv("SSH_CONNECTION")); ok && args[1] == modeSSH {

@@ -7,13 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"gompiexec/launcher/process"
 )
 
 // shell runs a script for /bin/sh on a host.
@@ -48,6 +45,14 @@ func (s *session) awaitMarker() (string, error) {
 	}
 }
 
+func (s *session) awaitMarkers(count int) (said []string, err error) {
+	said = make([]string, count)
+	for i := 0; i < count && err == nil; i++ {
+		said[i], err = s.awaitMarker()
+	}
+	return said, err
+}
+
 // noAnswer is a script that ended without its marker, and its last complaint.
 type noAnswer string
 
@@ -57,9 +62,9 @@ func (e noAnswer) Error() string { return cmp.Or(string(e), "the remote shell en
 // host lacks it. It returns the agent's session and greeting. If the host takes
 // too long, it calls cancel.
 func (d *Dialer) bootstrap(ctx context.Context, cancel context.CancelCauseFunc, host string, run shell, mode string) (s *session, greeting string, err error) {
-	start := func() (missing bool) {
+	start := func(script startScript) (missing bool) {
 		defer d.limit(cancel, "the login did not finish within %v\nhint: a shell start-up file may be waiting for something")()
-		if s, err = run(ctx, startScript(mode)); err == nil {
+		if s, err = run(ctx, withOurFileLimit(script(mode))); err == nil {
 			greeting, err = s.awaitMarker()
 		}
 		return errors.As(err, new(noAnswer)) && ctx.Err() == nil
@@ -68,14 +73,14 @@ func (d *Dialer) bootstrap(ctx context.Context, cancel context.CancelCauseFunc, 
 	send := func() {
 		d.explain(host, "sending this build of gompiexec")
 		sent, err = true, install(ctx, run, 1)
-		if err == nil && start() {
+		if err == nil && start(onAnyPlatform) {
 			err = fmt.Errorf("the agent does not start: %w", err)
 		}
 	}
 	// Hosts often share their home, so one copy goes first and the others look again.
-	if start() {
+	if start(onOurPlatform) && start(onAnyPlatform) {
 		d.firstCopy.Do(send)
-		if !sent && start() {
+		if !sent && start(onAnyPlatform) {
 			send()
 		}
 	}
@@ -110,52 +115,6 @@ func (d *Dialer) prompt(ask func()) {
 	d.prompts.Add(1)
 	defer d.prompts.Add(1)
 	ask()
-}
-
-// install sends this program to the cache of the hosts that a shell reaches.
-func install(ctx context.Context, run shell, hosts int) error {
-	var failures []string
-	for _, dir := range cacheDirs {
-		err := installIn(ctx, run, hosts, dir)
-		if !errors.As(err, new(noAnswer)) {
-			return err
-		}
-		failures = append(failures, err.Error())
-	}
-	return fmt.Errorf("cannot copy gompiexec there: %s\nhint: install the same build at the same path", strings.Join(slices.Compact(failures), "; "))
-}
-
-func installIn(ctx context.Context, run shell, hosts int, dir string) error {
-	binary, err := os.Open(process.Self)
-	if err != nil {
-		return err
-	}
-	defer binary.Close()
-	info, err := binary.Stat()
-	if err != nil {
-		return err
-	}
-	s, err := run(ctx, installScript(dir, info.Size()))
-	if err != nil {
-		return err
-	}
-	defer s.stdin.Close()
-	for i := range 2 * hosts {
-		said, err := s.awaitMarker()
-		if err != nil {
-			return err
-		}
-		if i < hosts && said != platform {
-			return fmt.Errorf("it runs %s, but this gompiexec is built for %s\nhint: all hosts of a job must have the launching host's architecture", said, platform)
-		}
-		if i == hosts-1 {
-			go func() {
-				_, _ = io.Copy(s.stdin, binary) // the script checks the size
-				s.stdin.Close()
-			}()
-		}
-	}
-	return s.wait()
 }
 
 // excerpt keeps the start and the end of a stream of complaints.

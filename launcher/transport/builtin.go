@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -34,6 +35,9 @@ const connectTimeout = 10 * time.Second
 // services, login methods or algorithms. A failed host key check is never one.
 type sshMayManage struct{ error }
 
+func (e sshMayManage) Unwrap() error { return e.error }
+
+// dialBuiltIn takes a check only if our own files of keys are not to be used.
 func (d *Dialer) dialBuiltIn(ctx context.Context, host string, config sshconfig.Host, check *keyCheck) (link wire.Link, err error) {
 	addresses, err := resolve(ctx, config)
 	if err != nil {
@@ -41,6 +45,11 @@ func (d *Dialer) dialBuiltIn(ctx context.Context, host string, config sshconfig.
 	}
 	if d.isThisHost(config, addresses) {
 		return nil, ErrLocal
+	}
+	if check == nil {
+		if check, err = d.checker(ctx, config, d.AcceptNew); err != nil {
+			return nil, err
+		}
 	}
 	d.explain(host, "through the built-in SSH client")
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -79,6 +88,12 @@ func (d *Dialer) watch(ctx context.Context, cancel context.CancelCauseFunc, loca
 }
 
 func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, config sshconfig.Host, check *keyCheck, addresses []netip.Addr) (ssh.Conn, error) {
+	signers := d.signers(ctx, config)
+	attempt := newAttempt(config, signers)
+	defer attempt.takeTurn()()
+	if len(signers) == 0 || attempt.wasRefused() {
+		return nil, sshMayManage{refused{user: config.User}}
+	}
 	supported := ssh.SupportedAlgorithms()
 	settings := &ssh.ClientConfig{
 		Config: ssh.Config{
@@ -88,7 +103,7 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 		User:              config.User,
 		HostKeyCallback:   check.verify,
 		HostKeyAlgorithms: config.HostKeyAlgorithms.Filter(check.algorithms()),
-		Auth:              []ssh.AuthMethod{ssh.PublicKeysCallback(func() ([]ssh.Signer, error) { return d.signers(ctx, config), nil })},
+		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
 	}
 	if min(len(settings.Ciphers), len(settings.MACs), len(settings.KeyExchanges), len(settings.HostKeyAlgorithms)) == 0 {
 		return nil, sshMayManage{errors.New("ssh_config allows none of our algorithms")}
@@ -122,8 +137,11 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 		return nil, check.failure
 	case check.accepted == nil && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)):
 		return nil, errDropped
+	case errors.Is(err, x509.IncorrectPasswordError): // the key itself was welcome
+		return nil, sshMayManage{refused{user: config.User}}
 	case check.accepted != nil:
-		return nil, sshMayManage{fmt.Errorf("cannot log in as %s: permission denied\nhint: ssh HOST must work; load your key into ssh-agent, or name it with IdentityFile", config.User)}
+		attempt.remember(shortRefusal)
+		return nil, sshMayManage{refused{config.User, attempt}}
 	}
 	return nil, sshMayManage{errors.New(strings.TrimPrefix(err.Error(), "ssh: "))}
 }

@@ -1,5 +1,5 @@
 // Package transport starts an agent on a host, and yields a link to it: through
-// the built-in SSH client, the system's ssh, another remote shell, or srun.
+// the built-in SSH client, the system's ssh, another remote shell, or a batch system.
 package transport
 
 import (
@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
 	"slices"
@@ -39,8 +40,14 @@ type Dialer struct {
 	known     knownHosts
 	firstCopy sync.Once
 	clients   clients
+	oldSSH    atomic.Bool
 
-	logins, proxiedLogins chan struct{} // the system's ssh processes that are logging in
+	nodeAddresses struct {
+		sync.Once
+		byName map[string]string
+	}
+
+	logins, proxiedLogins chan struct{} // the programs that are logging in
 	prompting             sync.Mutex
 	prompts               atomic.Int64 // odd during one
 	promptFailed          bool
@@ -89,38 +96,30 @@ func ownAddresses() (own []netip.Addr) {
 	return own
 }
 
-// Prepare readies hosts for Dial. Under Slurm it starts their agents, which
-// takes time; else it returns at once.
-func (d *Dialer) Prepare(ctx context.Context, targets []*wire.Target) error {
-	var allocated []*wire.Target
-	for i := range targets {
-		if d.Launcher == wire.LaunchSlurm && targets[i].Waiting == nil && d.reaches(targets[i].Host) {
-			allocated = append(allocated, targets[i])
-		}
-	}
-	if allocated == nil {
-		return nil
-	}
-	return d.startStep(ctx, allocated)
-}
-
 // reaches reports whether the launcher applies to a host. Others get SSH.
 func (d *Dialer) reaches(host machines.Host) bool {
-	return d.Allocated == nil || d.Allocated[strings.ToLower(host.Name)]
+	_, allocated := d.Allocated[strings.ToLower(host.Name)]
+	return allocated || d.Allocated == nil
 }
 
 // Delegate reports whether an agent could reach the host in our place, and adds
 // to the target what it needs for that.
 func (d *Dialer) Delegate(target *wire.Target) bool {
-	if target.Waiting != nil || target.Delegated != nil {
+	switch {
+	case target.Waiting != nil:
+		return target.Waiting.Failure == ""
+	case target.Delegated != nil:
 		return true
 	}
 	if d.Launcher != wire.LaunchSSH || d.Program != "" || len(d.Args) > 0 || d.namesThisHost(target.Host) {
 		return false
 	}
 	config := d.config().For(target.Name, target.Login, target.Port)
-	check, err := d.known.checker(config, false)
-	if err != nil || config.Obstacle != "" {
+	if config.Obstacle != "" {
+		return false
+	}
+	check, err := d.checker(context.Background(), config, false)
+	if err != nil {
 		return false
 	}
 	if keys := check.plainKeys(); keys != nil {
@@ -169,13 +168,11 @@ func (d *Dialer) dialDelegated(ctx context.Context, target wire.Target) (wire.Li
 	own := d.config().For(target.Name, config.User, 0)
 	config.IdentityFiles, config.CertificateFiles, config.AgentSocket = own.IdentityFiles, own.CertificateFiles, own.AgentSocket
 	config.MayPrompt = false
-	if len(d.signers(ctx, config)) == 0 {
-		return nil, errDenied // without troubling the host's sshd
-	}
 	return d.dialBuiltIn(ctx, target.Name, config, pinnedCheck(config, target.Delegated.HostKeys))
 }
 
 func (d *Dialer) dialSSH(ctx context.Context, host machines.Host) (wire.Link, error) {
+	host.Name = d.nodeAddress(ctx, host)
 	config := d.config().For(host.Name, host.Login, host.Port)
 	config.MayPrompt = config.MayPrompt && d.attended
 	reason := config.Obstacle
@@ -184,11 +181,7 @@ func (d *Dialer) dialSSH(ctx context.Context, host machines.Host) (wire.Link, er
 	}
 	var builtInErr error
 	if reason == "" {
-		var link wire.Link
-		check, err := d.known.checker(config, d.AcceptNew)
-		if err == nil {
-			link, err = d.dialBuiltIn(ctx, host.Name, config, check)
-		}
+		link, err := d.dialBuiltIn(ctx, host.Name, config, nil)
 		if !errors.As(err, new(sshMayManage)) {
 			return link, err
 		}
@@ -201,7 +194,13 @@ func (d *Dialer) dialSSH(ctx context.Context, host machines.Host) (wire.Link, er
 	}
 	d.explain(host.Name, "through the system's ssh, because "+reason)
 	link, err := d.dialSystemSSH(ctx, host, config)
-	if builtInErr != nil && errors.As(err, new(shellFailed)) {
+	var refusal refused
+	wasRefused := errors.As(builtInErr, &refusal)
+	switch {
+	case err == nil && refusal.attempt != "":
+		refusal.attempt.remember(longRefusal)
+	case wasRefused && !errors.Is(err, errDenied) && !errors.Is(err, exec.ErrNotFound): // ssh knows of a worse cause
+	case builtInErr != nil && errors.As(err, new(shellFailed)):
 		return nil, builtInErr
 	}
 	return link, err

@@ -2,19 +2,23 @@ package transport
 
 import (
 	"cmp"
+	"context"
 	"crypto/rsa"
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/skeema/knownhosts"
 	"golang.org/x/crypto/ssh"
 	xknownhosts "golang.org/x/crypto/ssh/knownhosts"
+	"golang.org/x/sys/unix"
 
 	"gompiexec/sshconfig"
 )
@@ -46,7 +50,7 @@ func pinnedCheck(config sshconfig.Host, encoded [][]byte) *keyCheck {
 			keys = append(keys, knownhosts.PublicKey{PublicKey: key})
 		}
 	}
-	return &keyCheck{database: keys, config: config, name: net.JoinHostPort(config.Name, config.Port)}
+	return &keyCheck{databases: []keyDatabase{keys}, config: config, name: net.JoinHostPort(config.Name, config.Port)}
 }
 
 func (p pinnedKeys) HostKeys(string) []knownhosts.PublicKey { return p }
@@ -69,18 +73,26 @@ func (p pinnedKeys) HostKeyCallback() ssh.HostKeyCallback {
 
 // plainKeys returns the keys that would pass, leaving out authorities.
 func (c *keyCheck) plainKeys() (keys [][]byte) {
-	for _, key := range c.database.HostKeys(c.name) {
-		if !key.Cert && c.database.HostKeyCallback()(c.name, &net.TCPAddr{}, key) == nil { // it may be revoked
-			keys = append(keys, key.Marshal())
+	for database, name := range c.sources() {
+		for _, key := range database.HostKeys(name) {
+			if !key.Cert && c.lookUp(key) == nil { // it may be revoked
+				keys = append(keys, key.Marshal())
+			}
 		}
 	}
 	return keys
 }
 
+// hasNoKeyOnFile reports false if it cannot tell.
+func (d *Dialer) hasNoKeyOnFile(ctx context.Context, config sshconfig.Host) bool {
+	check, err := d.checker(ctx, config, false)
+	return err == nil && !config.Doubtful && check.knownAlgorithms() == nil
+}
+
 // keyCheck checks the key of one connection.
 type keyCheck struct {
 	known     *knownHosts
-	database  keyDatabase
+	databases []keyDatabase
 	config    sshconfig.Host
 	acceptNew bool
 	name      string // host:port
@@ -89,12 +101,39 @@ type keyCheck struct {
 	failure  error
 }
 
-func (k *knownHosts) checker(config sshconfig.Host, acceptNew bool) (*keyCheck, error) {
-	c := &keyCheck{known: k, config: config, acceptNew: acceptNew || config.AcceptNew, name: net.JoinHostPort(config.Name, config.Port)}
+func (d *Dialer) checker(ctx context.Context, config sshconfig.Host, acceptNew bool) (*keyCheck, error) {
+	c := &keyCheck{known: &d.known, config: config, acceptNew: acceptNew || config.AcceptNew, name: net.JoinHostPort(config.Name, config.Port)}
 	if config.KeyName != "" {
 		c.name = net.JoinHostPort(config.KeyName, "22")
 	}
-	files := slices.Concat(config.UserKnownHosts, config.OtherKnownHosts)
+	var printed keyDatabase
+	var err error
+	if config.KeysCommand != nil { // first, as it may also write the files
+		printed, err = parseKeys(d.output(ctx, config.KeysCommand...))
+		c.databases = append(c.databases, printed)
+	}
+	onFile, fileErr := d.known.read(slices.Concat(config.UserKnownHosts, config.OtherKnownHosts))
+	if err = cmp.Or(err, fileErr); err != nil {
+		return nil, sshMayManage{err} // which will make the check itself
+	}
+	c.databases = append(c.databases, onFile)
+	return c, nil
+}
+
+// parseKeys goes through a file in memory, as the library reads only files.
+func parseKeys(text string) (keyDatabase, error) {
+	fd, err := unix.MemfdCreate("keys", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	if _, err := unix.Write(fd, []byte(text)); err != nil {
+		return nil, err
+	}
+	return knownhosts.NewDB("/proc/self/fd/" + strconv.Itoa(fd))
+}
+
+func (k *knownHosts) read(files []string) (keyDatabase, error) {
 	id := strings.Join(files, "\x00")
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -104,21 +143,63 @@ func (k *knownHosts) checker(config sshconfig.Host, acceptNew bool) (*keyCheck, 
 			return err != nil
 		})...)
 		if err != nil {
-			return nil, sshMayManage{err} // which will make the check itself
+			return nil, err
 		}
 		if k.databases == nil {
 			k.databases = map[string]*knownhosts.HostKeyDB{}
 		}
 		k.databases[id] = database
 	}
-	c.database = k.databases[id]
-	return c, nil
+	return k.databases[id], nil
+}
+
+// sources yields each database with the host's name, and then with that less its port,
+// as check_host_key in OpenSSH's sshconnect.c tries them.
+func (c *keyCheck) sources() iter.Seq2[keyDatabase, string] {
+	host, _, _ := net.SplitHostPort(c.name)
+	return func(yield func(keyDatabase, string) bool) {
+		for _, name := range slices.Compact([]string{c.name, net.JoinHostPort(host, "22")}) {
+			for _, database := range c.databases {
+				if !yield(database, name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// lookUp returns the library's verdict on a key. Another key under the name without the
+// port is no change, and counts only if the host is not known with it.
+func (c *keyCheck) lookUp(key ssh.PublicKey) (verdict error) {
+	found, changed := false, false
+	for database, name := range c.sources() {
+		err := database.HostKeyCallback()(name, &net.TCPAddr{}, key)
+		switch {
+		case errors.As(err, new(*xknownhosts.RevokedError)):
+			return err
+		case err == nil:
+			found = found || name == c.name || !changed
+		case name == c.name && !changed:
+			verdict, changed = err, knownhosts.IsHostKeyChanged(err)
+		}
+	}
+	if found {
+		return nil
+	}
+	return verdict
+}
+
+func (c *keyCheck) knownAlgorithms() (algorithms []string) {
+	for database, name := range c.sources() {
+		algorithms = append(algorithms, database.HostKeyAlgorithms(name)...)
+	}
+	return algorithms
 }
 
 // algorithms puts the kinds of key that are on file first. Otherwise a host
 // would offer another kind, and look as if its key had changed.
 func (c *keyCheck) algorithms() []string {
-	algorithms := slices.DeleteFunc(c.database.HostKeyAlgorithms(c.name), func(name string) bool {
+	algorithms := slices.DeleteFunc(c.knownAlgorithms(), func(name string) bool {
 		return slices.Contains(ssh.InsecureAlgorithms().HostKeys, name)
 	})
 	for _, name := range []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521,
@@ -136,13 +217,12 @@ func (c *keyCheck) algorithms() []string {
 }
 
 // verify is also called for each later key exchange.
-func (c *keyCheck) verify(name string, remote net.Addr, key ssh.PublicKey) error {
+func (c *keyCheck) verify(_ string, _ net.Addr, key ssh.PublicKey) error {
 	if c.accepted != nil && slices.Equal(c.accepted, key.Marshal()) {
 		return nil
 	}
-	err := c.database.HostKeyCallback()(name, remote, key)
-	if certificate, ok := key.(*ssh.Certificate); ok && err != nil && !errors.As(err, new(*xknownhosts.RevokedError)) &&
-		c.database.HostKeyCallback()(name, remote, certificate.Key) == nil {
+	err := c.lookUp(key)
+	if certificate, ok := key.(*ssh.Certificate); ok && err != nil && !errors.As(err, new(*xknownhosts.RevokedError)) && c.lookUp(certificate.Key) == nil {
 		err = nil // as for OpenSSH, the plain key on file is enough
 	}
 	switch {
@@ -150,6 +230,8 @@ func (c *keyCheck) verify(name string, remote net.Addr, key ssh.PublicKey) error
 		err = errors.New("the host key is shorter than RequiredRSASize")
 	case knownhosts.IsHostKeyChanged(err):
 		err = errChangedKey
+	case knownhosts.IsHostUnknown(err) && c.config.KeysElsewhere:
+		err = sshMayManage{errUnknownKey}
 	case knownhosts.IsHostUnknown(err) && c.acceptNew && c.accepted == nil:
 		err = c.record(key)
 	case knownhosts.IsHostUnknown(err):

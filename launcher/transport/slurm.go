@@ -3,8 +3,8 @@ package transport
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -18,58 +18,56 @@ import (
 	"gompiexec/machines"
 )
 
-// Under Slurm one srun starts all the agents. Each listens, and says where on
-// its stdout. They admit only a secret of this job, which travels in srun's
-// environment and never on a command line.
+// Under Slurm one step starts all the agents, or one for each component of a heterogeneous
+// job. They get the secret in srun's environment, and say on stdout where they listen.
 
 const (
 	secretVariable = "GOMPIEXEC_INTERNAL_SECRET"
 	portsVariable  = "GOMPIEXEC_INTERNAL_PORTS"
 )
 
-// startStep starts the agents, first sending this program if a host lacks it.
-func (d *Dialer) startStep(ctx context.Context, targets []*wire.Target) error {
-	var names []string
-	for _, target := range targets {
-		names = append(names, target.Name)
-		d.explain(target.Name, "through srun")
-	}
-	secret, gpus := rand.Text(), d.requestGPUs(ctx, names)
-	addresses, err := d.runStep(ctx, names, gpus, secret)
-	if errors.As(err, new(noAnswer)) {
-		d.explain(machines.Fold(names), "sending this build of gompiexec")
-		err = install(ctx, func(ctx context.Context, script string) (*session, error) {
-			return d.start(ctx, d.srun(names, gpus, script, nil))
-		}, len(names))
-		if err == nil {
-			addresses, err = d.runStep(ctx, names, gpus, secret)
-		}
-	}
-	for _, target := range targets {
-		target.Waiting = &wire.WaitingAgent{Address: addresses[strings.ToLower(target.Name)], Secret: secret}
-	}
-	return err
+// step is a batchShell that runs once on each host, with all of the job's CPUs and GPUs.
+type step struct {
+	*Dialer
+	component string // empty unless the job is heterogeneous
+	hosts     []string
+	gpus      gpuRequest
 }
 
-// srun runs a script once on each host, with all of the job's CPUs and GPUs.
-func (d *Dialer) srun(names []string, gpus gpuRequest, script string, env []string) command {
-	// These would cut the step down to one task's share. Ranks still get them.
+func (d *Dialer) newStep(ctx context.Context, component string, hosts []string) *step {
+	s := &step{Dialer: d, component: component, hosts: hosts}
+	s.gpus = s.requestGPUs(ctx)
+	return s
+}
+
+// srunNeeds starts the variables of Slurm's that our srun gets: those that lead to the
+// cluster and the job, and the job's own settings for all its steps. srun reads about a
+// hundred others as options (env_vars in its opt.c), and each release adds some. They are
+// meant for the user's tasks, and ranks still get them.
+var srunNeeds = []string{
+	"SLURM_CONF", "SLURM_CLUSTER_NAME=", "SLURM_CLUSTERS=", "SLURM_WORKING_CLUSTER=", "SLURM_JWT=", "SLURM_SACK_", "SLURM_SPANK_",
+	"SLURM_JOB_ID", "SLURM_JOBID", "SLURM_HET_SIZE=", "SLURM_PACK_SIZE=", "SLURM_ARRAY_",
+	"SLURM_NETWORK=", "SLURM_CONTAINER", "SLURM_PROFILE=", "SLURM_ACCTG_FREQ=", "SLURM_CPU_FREQ_REQ=", "SLURM_GPU_FREQ=",
+}
+
+func (s *step) srun(script string, env ...string) command {
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return hasAnyPrefix(variable, "SLURM_CPUS_PER_", "SRUN_CPUS_PER_", "SLURM_TRES_", "SLURM_NTASKS", "SLURM_NPROCS=",
-			"SLURM_GPUS=", "SLURM_GPUS_PER_TASK=", "SLURM_GPU_BIND=", "SLURM_DISTRIBUTION=", "SLURM_CPU_BIND", "SLURM_HINT=", "SLURM_EXACT=",
-			"SLURM_LABELIO=", "SLURM_WHOLE=", "SLURM_OVERLAP=")
+		return hasAnyPrefix(variable, "SLURM_", "SLURMD_", "SRUN_") && !hasAnyPrefix(variable, srunNeeds...)
 	})
 	// As variables, a Slurm that is too old for them passes over these.
 	env = append(env, "SLURM_EXTERNAL_LAUNCHER=1", "SLURM_WHOLE=1")
-	if !gpus.exclusive {
+	if !s.gpus.exclusive {
 		env = append(env, "SLURM_OVERLAP=1")
 	}
-	count := strconv.Itoa(len(names))
+	count := strconv.Itoa(len(s.hosts))
+	args := []string{s.program(), "--nodelist=" + machines.FoldForSlurm(s.hosts), "--nodes=" + count, "--ntasks=" + count,
+		"--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL",
+		"--job-name=gompiexec", "--chdir=/", "--input=all"}
+	if s.component != "" {
+		args = append(args, "--het-group="+s.component)
+	}
 	return command{
-		args: slices.Concat([]string{d.program(), "--nodelist=" + machines.Fold(names), "--nodes=" + count, "--ntasks=" + count,
-			"--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL",
-			"--job-name=gompiexec", "--chdir=/", "--input=all"}, gpus.options, d.Args, []string{"/bin/sh", "-c", script}),
-		env:    append(inherited, env...),
+		args: slices.Concat(args, s.gpus.options, s.Args, []string{"/bin/sh", "-c", script}), env: append(inherited, env...),
 		linger: 2 * time.Second,
 		failed: func(status syscall.WaitStatus, stderr *excerpt) error {
 			if status == 0 || strings.Contains(stderr.String(), taskFailure) {
@@ -83,15 +81,19 @@ func (d *Dialer) srun(names []string, gpus gpuRequest, script string, env []stri
 // taskFailure is in srun's complaint about a script that failed.
 const taskFailure = "Exited with exit code"
 
-// runStep returns each agent's address, by its host's name in lower case.
-func (d *Dialer) runStep(ctx context.Context, names []string, gpus gpuRequest, secret string) (addresses map[string]string, err error) {
+func (s *step) senders() []func(context.Context) error {
+	run := func(ctx context.Context, script string) (*session, error) { return s.run(ctx, s.srun(script)) }
+	return []func(context.Context) error{func(ctx context.Context) error { return install(ctx, run, len(s.hosts)) }}
+}
+
+func (s *step) start(ctx context.Context, script startScript, secret string) (addresses map[string]string, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer func() {
 		if err != nil {
 			cancel(err)
 		}
 	}()
-	c := d.srun(names, gpus, startScript(modeListen), []string{secretVariable + "=" + secret, portsVariable + "=" + sockets.PortRange(d.Ports).String()})
+	c := s.srun(script(modeListen), secretVariable+"="+secret, portsVariable+"="+sockets.PortRange(s.Ports).String())
 	var reason string
 	starting := new(atomic.Bool)
 	starting.Store(true)
@@ -104,18 +106,66 @@ func (d *Dialer) runStep(ctx context.Context, names []string, gpus gpuRequest, s
 			cancel(noAnswer(cmp.Or(reason, line))) // srun would wait for the other tasks
 		}
 	}
-	srun, err := d.start(ctx, c)
+	srun, err := s.run(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	defer d.limit(cancel, "srun started no agent within %v\nhint: another job step may hold the hosts; -launcher ssh does without srun")()
-	for addresses = map[string]string{}; len(addresses) < len(names); {
-		said, err := srun.awaitMarker()
-		if err != nil {
-			return nil, cmp.Or(context.Cause(ctx), err)
-		}
-		name, address, _ := strings.Cut(said, " ")
+	defer s.limit(cancel, "srun started no agent within %v\nhint: another job step may hold the hosts; -launcher ssh does without srun")()
+	greetings, err := srun.awaitMarkers(len(s.hosts))
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	addresses = map[string]string{}
+	for _, greeting := range greetings {
+		name, address, _ := strings.Cut(greeting, " ")
 		addresses[strings.ToLower(name)] = address
 	}
 	return addresses, nil
+}
+
+// awaitCallUnderSlurm is the agent's side. It gives up when its stdin ends, as it does
+// with the launcher.
+func awaitCallUnderSlurm() (*Uplink, error) {
+	secret := os.Getenv(secretVariable)
+	ports, err := sockets.ParsePortRange(os.Getenv(portsVariable))
+	if err != nil || secret == "" {
+		return nil, errors.New("the job's secret did not arrive")
+	}
+	for _, name := range []string{secretVariable, portsVariable, "SLURM_EXTERNAL_LAUNCHER", "SLURM_WHOLE", "SLURM_OVERLAP"} { // not for ranks
+		_ = os.Unsetenv(name)
+	}
+	// Slurm's name for this host need not resolve. The address that leads to srun will do.
+	own, err := addressTowards(os.Getenv("SLURM_LAUNCH_NODE_IPADDR"))
+	if err != nil {
+		return nil, err
+	}
+	listener, err := ports.Listen(own)
+	if err != nil {
+		return nil, err
+	}
+	fmt.Printf("%s %s %s\n", marker, os.Getenv("SLURMD_NODENAME"), listener.Addr())
+	u, err := awaitCall(listener, secret, os.Stdin)
+	if err == nil {
+		u.SlurmSetLimits = true
+	}
+	return u, err
+}
+
+// nodeAddress returns Slurm's NodeAddr for a host whose name does not resolve, and else its name.
+func (d *Dialer) nodeAddress(ctx context.Context, host machines.Host) string {
+	config := d.config().For(host.Name, host.Login, host.Port)
+	if d.Batch != string(wire.LaunchSlurm) || config.Proxied || !strings.EqualFold(config.Name, host.Name) {
+		return host.Name
+	}
+	if _, err := resolve(ctx, config); err == nil {
+		return host.Name
+	}
+	d.nodeAddresses.Do(func() {
+		d.nodeAddresses.byName = map[string]string{}
+		for line := range strings.Lines(d.output(ctx, "sinfo", "--noheader", "--all", "--Node", "--format=%N %o")) {
+			name, address, _ := strings.Cut(strings.TrimSpace(line), " ")
+			d.nodeAddresses.byName[strings.ToLower(name)] = address
+		}
+	})
+	return cmp.Or(d.nodeAddresses.byName[strings.ToLower(host.Name)], host.Name)
 }

@@ -2,13 +2,11 @@ package transport
 
 import (
 	"context"
-	"io"
 	"maps"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"gompiexec/machines"
 )
@@ -28,14 +26,18 @@ type gpuRequest struct {
 	exclusive bool
 }
 
-func (d *Dialer) requestGPUs(ctx context.Context, names []string) gpuRequest {
+func (s *step) requestGPUs(ctx context.Context) gpuRequest {
 	knowsLaunchers := strings.Contains(os.Getenv("PRTE_MCA_plm_slurm_args"), "--external-launcher")
-	if knowsLaunchers || !slices.ContainsFunc(gpuRequests, func(name string) bool { return os.Getenv(name) != "" }) {
+	if knowsLaunchers || !slices.ContainsFunc(gpuRequests, func(name string) bool { return machines.SlurmVariable(name, s.component) != "" }) {
 		return gpuRequest{}
 	}
-	allocated := gpusByHost(d.describeJob(ctx))
+	job := os.Getenv("SLURM_JOB_ID")
+	if s.component != "" {
+		job += "+" + s.component
+	}
+	allocated := gpusByHost(s.output(ctx, "scontrol", "--details", "show", "job", job))
 	counts, total := slices.Collect(maps.Values(allocated)), 0
-	for _, name := range names {
+	for _, name := range s.hosts {
 		total += allocated[strings.ToLower(name)]
 	}
 	switch {
@@ -46,21 +48,6 @@ func (d *Dialer) requestGPUs(ctx context.Context, names []string) gpuRequest {
 	default:
 		return gpuRequest{options: []string{"--gpus=" + strconv.Itoa(total)}, exclusive: true}
 	}
-}
-
-// describeJob returns nothing if scontrol fails.
-func (d *Dialer) describeJob(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
-	defer cancel()
-	scontrol, err := d.start(ctx, command{
-		args:   []string{"scontrol", "--details", "show", "job", os.Getenv("SLURM_JOB_ID")},
-		failed: func(syscall.WaitStatus, *excerpt) error { return nil },
-	})
-	if err != nil {
-		return ""
-	}
-	text, _ := io.ReadAll(scontrol.stdout)
-	return string(text)
 }
 
 // gpusByHost reads lines such as

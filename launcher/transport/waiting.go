@@ -8,9 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 
-	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/transport/encrypted"
 	"gompiexec/launcher/wire"
 )
@@ -21,12 +19,12 @@ import (
 func (d *Dialer) dialWaiting(ctx context.Context, agent *wire.WaitingAgent) (wire.Link, error) {
 	address, err := netip.ParseAddrPort(agent.Address)
 	if err != nil {
-		return nil, errors.New("srun started no agent there\nhint: use the name that Slurm has for the host")
+		return nil, errors.New(cmp.Or(agent.Failure, "srun started no agent there\nhint: use the name that Slurm has for the host"))
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	conn, err := d.call(ctx, cancel, address, agent.Secret)
 	if err != nil {
-		return nil, fmt.Errorf("cannot connect to the agent that srun started: %w\nhint: a firewall may be in the way; --port-range chooses the ports, and -launcher ssh needs none", err)
+		return nil, fmt.Errorf("cannot connect to the agent that the batch system started: %w\nhint: a firewall may be in the way; --port-range chooses the ports, and -launcher ssh needs none", err)
 	}
 	link := wire.NewLink(calledAgent{ctx, conn})
 	local, remote := conn.Ends()
@@ -39,7 +37,7 @@ func (d *Dialer) call(ctx context.Context, cancel context.CancelCauseFunc, addre
 	tcp, err := d.connect(ctx, address, 0)
 	if err == nil {
 		defer d.limit(cancel, "no answer within %v")()
-		conn, err = encrypted.Call(tcp, secret)
+		conn, err = encrypted.Call(tcp, encrypted.Proof{Secret: secret})
 	}
 	if err != nil {
 		cancel(err)
@@ -66,33 +64,24 @@ func (a calledAgent) Read(data []byte) (int, error) {
 	return n, cmp.Or(context.Cause(a.ctx), errLost)
 }
 
-// awaitCall is the agent's side. It gives up when its stdin ends, as it does
-// with the launcher.
-func awaitCall() (*Uplink, error) {
-	secret := os.Getenv(secretVariable)
-	ports, err := sockets.ParsePortRange(os.Getenv(portsVariable))
-	if err != nil || secret == "" {
-		return nil, errors.New("the job's secret did not arrive")
-	}
-	for _, name := range []string{secretVariable, portsVariable, "SLURM_EXTERNAL_LAUNCHER"} { // not for ranks
-		_ = os.Unsetenv(name)
-	}
-	// Slurm's name for this host need not resolve. The address that leads to srun will do.
-	probe, err := net.Dial("udp", net.JoinHostPort(os.Getenv("SLURM_LAUNCH_NODE_IPADDR"), "9"))
+// addressTowards returns the address of ours that leads to a host. It sends nothing.
+func addressTowards(host string) (netip.Addr, error) {
+	probe, err := net.Dial("udp", net.JoinHostPort(host, "9"))
 	if err != nil {
-		return nil, err
+		return netip.Addr{}, err
 	}
-	probe.Close()
-	listener, err := ports.Listen(probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr())
-	if err != nil {
-		return nil, err
-	}
-	fmt.Printf("%s %s %s\n", marker, os.Getenv("SLURMD_NODENAME"), listener.Addr())
+	defer probe.Close()
+	return probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
+}
 
+var errLauncherGone = errors.New("the launcher has gone")
+
+// awaitCall is the agent's side. It gives up at the end of the lifeline.
+func awaitCall(listener *net.TCPListener, secret string, lifeline io.Reader) (*Uplink, error) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		cancel(errors.New("the launcher has gone"))
+		_, _ = io.Copy(io.Discard, lifeline)
+		cancel(errLauncherGone)
 	}()
 	conn, err := encrypted.Await(ctx, listener, secret)
 	if err != nil {

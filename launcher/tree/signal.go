@@ -30,8 +30,9 @@ type debt struct {
 	lastFed    time.Time
 }
 
-// Signal sends a signal to every process of the job, once.
-func (t *Tree) Signal(signal unix.Signal) {
+// Signal sends a signal to every process of the job, once. If someone else has delivered
+// it, only what follows from it is left to do.
+func (t *Tree) Signal(signal unix.Signal, delivered bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	members := t.look()
@@ -39,7 +40,7 @@ func (t *Tree) Signal(signal unix.Signal) {
 	switch signal {
 	case unix.SIGTERM, unix.SIGINT, unix.SIGHUP:
 		t.passed = newPassedSignal(signal, job)
-		t.end(members, those(job, func(m *member) bool { return !t.passed.owes(m) }), signal)
+		t.end(members, those(job, func(m *member) bool { return !delivered && !t.passed.owes(m) }), signal)
 		t.wake()
 	case unix.SIGTSTP:
 		// In a session of its own, the kernel would drop it.
@@ -50,7 +51,7 @@ func (t *Tree) Signal(signal unix.Signal) {
 	case unix.SIGCONT:
 		t.send(members, job, signal)
 	default: // it is for the program, and would only kill its filters
-		t.send(members, slices.DeleteFunc(job, func(m *member) bool { return m.fed && !m.does(catches, signal) }), signal)
+		t.send(members, slices.DeleteFunc(job, func(m *member) bool { return delivered || m.fed && !m.does(catches, signal) }), signal)
 	}
 }
 

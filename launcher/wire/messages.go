@@ -1,5 +1,5 @@
 // Package wire holds the messages between the launcher and its agents, and
-// carries them over a byte stream or in memory. Both ends are the same build,
+// carries them over a byte stream or in memory. Both ends are built from one source,
 // so the format has no versions.
 //
 // An agent says Hello. The launcher may Survey its hardware, and then sends the
@@ -15,6 +15,9 @@ import (
 	"gompiexec/rankmap"
 	"gompiexec/usage"
 )
+
+// Version is the release.
+const Version = "0.1.0"
 
 // HostID numbers the hosts of a job, in the order that they were dialled. The layouts of
 // its worlds use the same numbers.
@@ -65,6 +68,7 @@ type Job struct {
 	Interface   string // whose address is each host's netname, if not empty
 	FinalUsage  bool
 	KeepGoing   bool
+	InBatch     bool // a batch system may signal any of the job's processes
 	HostTimeout time.Duration
 	Grace       time.Duration
 	Output      OutputSettings

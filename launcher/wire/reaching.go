@@ -19,9 +19,10 @@ type Access struct {
 	Args      []string // for the program
 	AcceptNew bool     // record the keys of unknown hosts
 	Timeout   time.Duration
-	// Allocated, if not nil, is the only hosts that the launcher can reach, in
-	// lower case. Others get SSH.
-	Allocated map[string]bool
+	Batch     string // the system whose allocation we are in, if any
+	// Allocated, if not nil, is the only hosts that the launcher can reach, in lower case,
+	// each with its component of a heterogeneous job. Others get SSH.
+	Allocated map[string]string
 	Ports     PortRange     // that agents may listen on
 	SSHOnly   bool          // bulk data too stays inside SSH
 	KeepWarm  time.Duration // how long agents wait for another job
@@ -42,23 +43,24 @@ const (
 	LaunchPBS   Launcher = "pbs"
 )
 
-// Program is what the launcher runs, unless another is named.
-func (l Launcher) Program() string {
+// Programs returns what the launcher may run, unless another is named, the usual one first.
+func (l Launcher) Programs() []string {
 	switch l {
 	case LaunchSlurm:
-		return "srun"
+		return []string{"srun"}
 	case LaunchLSF:
-		return "blaunch"
+		return []string{"blaunch"}
 	case LaunchSGE:
-		return "qrsh"
+		return []string{"qrsh"}
 	case LaunchPBS:
-		return "pbs_tmrsh"
-	case LaunchSSH, LaunchRSH:
-		return string(l)
+		return []string{"pbs_tmrsh", "pbsdsh"}
 	default:
-		return ""
+		return []string{string(l)}
 	}
 }
+
+// StartsWaitingAgents reports whether the launcher's program cannot carry a link itself.
+func (l Launcher) StartsWaitingAgents() bool { return l == LaunchSlurm || l == LaunchPBS }
 
 // Target is a host to reach.
 type Target struct {
@@ -69,7 +71,10 @@ type Target struct {
 }
 
 // WaitingAgent is where an agent listens, and the secret that it admits.
-type WaitingAgent struct{ Address, Secret string }
+type WaitingAgent struct {
+	Address, Secret string
+	Failure         string // why there is none, if that is so
+}
 
 // Delegation is the launcher's view of a host, so that an agent reaches the
 // same machine and makes the same check. It holds no private key.

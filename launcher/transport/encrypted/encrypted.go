@@ -6,6 +6,7 @@ package encrypted
 import (
 	"bufio"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -37,9 +38,26 @@ type Conn struct {
 	unread             []byte // of the record, once opened
 }
 
+// Proof is how the two ends know each other.
+type Proof struct {
+	Secret string
+	// Key, if set, is the listener's, of which the caller has the public half. With it, nobody
+	// can test guesses at a weak secret but by calling.
+	Key Key
+}
+
+// Key is a pair of keys.
+type Key = noise.DHKey
+
+// NewKey returns a fresh one.
+func NewKey() Key {
+	key, _ := noise.DH25519.GenerateKeypair(rand.Reader) // which cannot fail
+	return key
+}
+
 // Call makes the handshake on a connection that we dialled.
-func Call(conn *net.TCPConn, secret string) (*Conn, error) {
-	c, handshake := begin(conn, secret, true)
+func Call(conn *net.TCPConn, proof Proof) (*Conn, error) {
+	c, handshake := begin(conn, proof, true)
 	_, _, err := c.say(handshake)
 	if err == nil {
 		c.sending, c.receiving, err = c.hear(handshake)
@@ -51,34 +69,18 @@ func Call(conn *net.TCPConn, secret string) (*Conn, error) {
 }
 
 // Await returns the first caller that knows the secret, and closes the listener.
-// Other callers cannot hold it up.
 func Await(ctx context.Context, listener *net.TCPListener, secret string) (*Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer listener.Close()
 	admitted := make(chan *Conn)
-	admit := func(conn *net.TCPConn) {
-		_ = conn.SetKeepAlive(false) // Go's default would give up in an outage that the job may survive
-		keep := context.AfterFunc(ctx, func() { conn.Close() })
-		if c, err := answer(conn, secret); err == nil && keep() {
-			select {
-			case admitted <- c:
-				return
-			case <-ctx.Done():
-			}
+	go Admit(ctx, listener, Proof{Secret: secret}, func(c *Conn) {
+		select {
+		case admitted <- c:
+		case <-ctx.Done():
+			c.Drop()
 		}
-		keep()
-		conn.Close()
-	}
-	go func() {
-		for ctx.Err() == nil {
-			if conn, err := listener.AcceptTCP(); err == nil {
-				go admit(conn)
-			} else {
-				time.Sleep(10 * time.Millisecond) // descriptors may have run out
-			}
-		}
-	}()
+	})
 	select {
 	case c := <-admitted:
 		return c, nil
@@ -87,8 +89,31 @@ func Await(ctx context.Context, listener *net.TCPListener, secret string) (*Conn
 	}
 }
 
-func answer(conn *net.TCPConn, secret string) (*Conn, error) {
-	c, handshake := begin(conn, secret, false)
+// Admit serves each caller that gives the proof, until ctx ends and closes the listener.
+// Other callers cannot hold it up.
+func Admit(ctx context.Context, listener *net.TCPListener, proof Proof, serve func(*Conn)) {
+	context.AfterFunc(ctx, func() { listener.Close() })
+	for ctx.Err() == nil {
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			time.Sleep(10 * time.Millisecond) // descriptors may have run out
+			continue
+		}
+		go func() {
+			_ = conn.SetKeepAlive(false) // Go's default would give up in an outage that the job may survive
+			keep := context.AfterFunc(ctx, func() { conn.Close() })
+			c, err := answer(conn, proof)
+			if keep() && err == nil {
+				serve(c)
+			} else {
+				conn.Close()
+			}
+		}()
+	}
+}
+
+func answer(conn *net.TCPConn, proof Proof) (*Conn, error) {
+	c, handshake := begin(conn, proof, false)
 	_, _, err := c.hear(handshake)
 	if err == nil {
 		c.receiving, c.sending, err = c.say(handshake)
@@ -99,12 +124,20 @@ func answer(conn *net.TCPConn, secret string) (*Conn, error) {
 	return c, err
 }
 
-func begin(conn *net.TCPConn, secret string, calls bool) (*Conn, *noise.HandshakeState) {
-	key := sha256.Sum256([]byte(secret))
-	handshake, _ := noise.NewHandshakeState(noise.Config{ // fails only for a key of another size
+func begin(conn *net.TCPConn, proof Proof, calls bool) (*Conn, *noise.HandshakeState) {
+	secret := sha256.Sum256([]byte(proof.Secret))
+	config := noise.Config{
 		CipherSuite: noise.NewCipherSuite(noise.DH25519, noise.CipherAESGCM, noise.HashSHA256),
-		Pattern:     noise.HandshakeNN, PresharedKey: key[:], Initiator: calls,
-	})
+		Pattern:     noise.HandshakeNN, PresharedKey: secret[:], Initiator: calls,
+	}
+	switch {
+	case proof.Key.Public == nil:
+	case calls:
+		config.Pattern, config.PeerStatic = noise.HandshakeNK, proof.Key.Public
+	default:
+		config.Pattern, config.StaticKeypair = noise.HandshakeNK, proof.Key
+	}
+	handshake, _ := noise.NewHandshakeState(config) // fails only for a secret of another size
 	return &Conn{tcp: conn, in: bufio.NewReader(conn)}, handshake
 }
 

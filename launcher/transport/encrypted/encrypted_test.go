@@ -41,7 +41,7 @@ func listen(t *testing.T, secret string) (dial func() *net.TCPConn, admitted <-c
 
 func pair(t *testing.T) (caller, listener *Conn) {
 	dial, admitted := listen(t, "secret")
-	caller, err := Call(dial(), "secret")
+	caller, err := Call(dial(), Proof{Secret: "secret"})
 	must(t, err)
 	return caller, <-admitted
 }
@@ -76,10 +76,10 @@ func TestBytesArriveWhateverTheirPieces(t *testing.T) {
 func TestOnlyTheSecretIsAdmitted(t *testing.T) {
 	dial, admitted := listen(t, "secret")
 	silent := dial()
-	if _, err := Call(dial(), "other"); err == nil {
+	if _, err := Call(dial(), Proof{Secret: "other"}); err == nil {
 		t.Error("another secret was admitted")
 	}
-	caller, err := Call(dial(), "secret")
+	caller, err := Call(dial(), Proof{Secret: "secret"})
 	must(t, err)
 	ours, _ := caller.Ends()
 	if _, theirs := (<-admitted).Ends(); theirs != ours {
@@ -87,6 +87,21 @@ func TestOnlyTheSecretIsAdmitted(t *testing.T) {
 	}
 	if _, err := silent.Read([]byte{0}); err == nil {
 		t.Error("a silent caller was not turned away")
+	}
+}
+
+func TestAKeyAndTheSecretAreBothNeeded(t *testing.T) {
+	key := NewKey()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	go Admit(t.Context(), listener, Proof{"secret", key}, (*Conn).Drop)
+	for i, proof := range []Proof{{"secret", Key{Public: key.Public}}, {"other", Key{Public: key.Public}}, {"secret", NewKey()}, {Secret: "secret"}} {
+		conn, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+		must(t, err)
+		if _, err := Call(conn, proof); (err == nil) != (i == 0) {
+			t.Errorf("proof %d gives %v", i, err)
+		}
+		conn.Close()
 	}
 }
 

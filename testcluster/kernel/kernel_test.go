@@ -1,0 +1,46 @@
+// Package kernel_test runs the scripts of testdata/kernel, each on a machine that the script
+// named vm boots for it.
+package kernel_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"gompiexec/testcluster"
+)
+
+func TestOnARealKernel(t *testing.T) {
+	testcluster.Need(t, "qemu-system-x86_64")
+	testcluster.Need(t, "qemu-aarch64-static")
+	if _, err := os.Stat(testcluster.Prefix("vm/initrd")); err != nil || os.Getuid() != 0 {
+		testcluster.Lack(t, "the emulated machine needs root, and testcluster/install")
+	}
+	stage, err := testcluster.Stage("../..", nil)
+	defer os.RemoveAll(stage)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, command := range [][]string{
+		{"make", "-s", "-C", "../..", "BIN=" + stage + "/bin", stage + "/bin/gompiexec-linux-arm64"},
+		{"env", "CGO_ENABLED=0", "GOARCH=arm64", "go", "build", "-o", stage + "/bin/rank-arm64", "../../testdata/rank"},
+		{"cp", "../cluster", stage},
+	} {
+		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %v\n%s", command, err, output)
+		}
+	}
+	vm, _ := filepath.Abs("../vm")
+	scripts, _ := filepath.Glob(stage + "/testdata/kernel/*.sh")
+	for _, script := range scripts {
+		name := filepath.Base(script)
+		t.Run(name, func(t *testing.T) {
+			run := exec.Command(vm, "run", "bash", "testdata/lib.sh", "testdata/kernel/"+name)
+			run.Dir, run.Env = stage, append(os.Environ(), "PATH="+stage+"/bin:/usr/bin:/usr/sbin")
+			if output, err := run.CombinedOutput(); err != nil {
+				t.Errorf("%v\n%s", err, output)
+			}
+		})
+	}
+}
