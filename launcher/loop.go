@@ -166,7 +166,7 @@ func (l *loop) giveJob(hosts []*plan.Host) {
 	if l.forAgents == nil {
 		l.forAgents = &wire.Job{
 			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace,
-			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "",
+			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "", InFiles: l.InFiles, NoHostnames: l.NoHostnames,
 			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gompiexec/apinfo"
 	"gompiexec/fairshare"
 	"gompiexec/launcher/cmdline"
@@ -21,6 +23,9 @@ import (
 // Run does what the request asks, and returns the exit status. It has said on
 // stderr all that there is to say.
 func Run(request *cmdline.Request) int {
+	if request.Umask != nil {
+		unix.Umask(*request.Umask)
+	}
 	var err error
 	switch request.Mode {
 	case cmdline.Launch, cmdline.DryRun, cmdline.ShowTopology:

@@ -16,8 +16,6 @@ import (
 	"gompiexec/launcher/job"
 	"gompiexec/launcher/process"
 	"gompiexec/machines"
-	"gompiexec/rankmap"
-	"gompiexec/topology"
 )
 
 // poolClaim is a job's place in a pool. One goroutine does all that touches the pool's
@@ -62,6 +60,9 @@ func (p *poolClaim) join(r *cmdline.Request) (*fairshare.Claim, error) {
 	if r.Machines != nil || r.Policy.Rankfile != nil || slices.ContainsFunc(r.Commands, func(c cmdline.Command) bool { return c.Hosts != nil || c.Arch != "" }) {
 		return nil, errors.New("in a pool, the pool chooses the hosts\nhint: leave out -host, -machinefile, -arch and --rankfile, or use --pool ''")
 	}
+	if slices.ContainsFunc(r.Commands, func(c cmdline.Command) bool { return c.Policy.PerHost != r.Policy.PerHost }) {
+		return nil, errors.New("in a pool, all commands have one -ppn")
+	}
 	pool, err := fairshare.Open(r.Pool, process.UserNames())
 	if err != nil {
 		return nil, err
@@ -93,9 +94,9 @@ func (p *poolClaim) join(r *cmdline.Request) (*fairshare.Claim, error) {
 }
 
 func poolRequest(request *cmdline.Request) fairshare.Request {
-	r := fairshare.Request{SlotsPerRank: max(1, request.Policy.CPUsPerRank), PerHost: request.Policy.PerHost, Timeout: request.Timeout, PID: os.Getpid()}
-	if bind := request.Policy.Bind; bind.To == rankmap.Objects && bind.Level <= topology.Core {
-		r.SlotsPerRank = max(r.SlotsPerRank, bind.Count)
+	r := fairshare.Request{SlotsPerRank: 1, PerHost: request.Policy.PerHost, Timeout: request.Timeout, PID: os.Getpid()}
+	for _, c := range request.Commands {
+		r.SlotsPerRank = max(r.SlotsPerRank, c.Policy.Width())
 	}
 	if args := request.Commands[0].Args; args != nil {
 		r.Program = args[0]

@@ -45,11 +45,13 @@ func ServeSingleton(port string) error {
 	return nil
 }
 
-// runForSingleton ends the program with a job that fails, as it would any rank.
+// runForSingleton ends the program with a job that fails, as it would any rank. The PID that
+// we were given is that of the program's child, so if it is ours, the program is our parent.
 func runForSingleton(request *cmdline.Request) int {
+	program := os.Getppid()
 	status := runJob(request, nil)
-	if status != 0 && os.Getppid() == request.Singleton {
-		_ = unix.Kill(request.Singleton, unix.SIGKILL)
+	if status != 0 && os.Getpid() == request.Singleton && os.Getppid() == program {
+		_ = unix.Kill(program, unix.SIGKILL)
 	}
 	return status
 }

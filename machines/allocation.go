@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"gompiexec/rankmap"
 )
 
 // Allocation is the hosts that a batch system gave to the job that we run in.
@@ -60,6 +62,9 @@ func FindAllocation(system string) (*Allocation, error) {
 			b.list = b.list[1:]
 		}
 		hosts, err := b.finish(source.variable)
+		if path := os.Getenv("LSB_AFFINITY_HOSTFILE"); source.system == "lsf" && path != "" && err == nil {
+			err = hosts.readLSFAffinity(path)
+		}
 		components := map[string]string{}
 		for _, host := range hosts {
 			name := strings.ToLower(host.Name)
@@ -111,6 +116,31 @@ func readLSFPairs(b *listBuilder, pairs string) error {
 		}
 	}
 	return nil
+}
+
+// readLSFAffinity reads a line "host CPUS [NUMA-NODES POLICY]" for each task, and gives each
+// host's ranks the CPUs of its lines in turn. A job that asked for no affinity has none.
+func (l List) readLSFAffinity(path string) error {
+	cpus := map[string][]string{}
+	err := readColumns(path, func(columns []string) error {
+		if len(columns) < 2 {
+			return nil
+		}
+		name := strings.ToLower(columns[0])
+		cpus[name] = append(cpus[name], strings.ReplaceAll(columns[1], ",", "+"))
+		return new(rankmap.Policy).SetBindTo("user:" + columns[1])
+	})
+	bindings := map[string]string{}
+	for name, lists := range cpus {
+		bindings[name] = "user:" + strings.Join(lists, ",")
+	}
+	for i := range l {
+		l[i].Binding = bindings[strings.ToLower(l[i].Name)]
+	}
+	if errors.Is(err, os.ErrNotExist) { // it is only on the first host
+		return nil
+	}
+	return err
 }
 
 func readLSFNames(b *listBuilder, names string) error {

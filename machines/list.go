@@ -2,6 +2,7 @@ package machines
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,9 @@ import (
 )
 
 var errTooManyHosts = fmt.Errorf("more than %d hosts", MaxHosts)
+
+// ErrEmpty continues the name of a file or list.
+var ErrEmpty = errors.New("names no host")
 
 // List is hosts in the order that ranks fill them.
 type List []Host
@@ -89,7 +93,7 @@ func (b *listBuilder) state(host, what, value string) error {
 
 func (b *listBuilder) finish(source string) (List, error) {
 	if len(b.list) == 0 {
-		return nil, fmt.Errorf("%s names no host", source)
+		return nil, fmt.Errorf("%s %w", source, ErrEmpty)
 	}
 	if !slices.ContainsFunc(b.list, func(h Host) bool { return h.Slots > 0 }) {
 		return nil, fmt.Errorf("every host in %s has 0 slots", source)

@@ -126,6 +126,7 @@ type SpawnCommand struct {
 	Path     string
 	Hosts    string
 	HostFile string
+	Hints    []Pair // its other info keys
 }
 
 // Reply answers a Call.
@@ -155,5 +156,7 @@ func (c *SpawnCommand) hint(key, value string) {
 		c.Hosts = value
 	case "hostfile", "add-hostfile", "pmix.hostfile", "pmix.addhostfile":
 		c.HostFile = value
+	default:
+		c.Hints = append(c.Hints, Pair{key, value})
 	}
 }

@@ -4,16 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"gompiexec/topology"
 )
 
 // Request is a job to assign to hosts. Hosts are known by number.
 type Request struct {
-	Policy   *Policy
 	Lists    []List
 	Commands []Command
-	// Hardware is by host, and is needed only if Policy.AssignsByHardware.
+	// Hardware is by host. It is needed if a policy AssignsByHardware, and heeded if one WantsRoom.
 	Hardware []*topology.Topology
 }
 
@@ -31,13 +31,16 @@ type Entry struct {
 	Slots    int
 	Counted  bool // the user wrote Slots
 	MaxSlots int  // 0 means no limit
+	// BusyThreads is how many of the host's hardware threads are seats of other worlds' ranks.
+	BusyThreads int
 }
 
 // Command is one program of the job.
 type Command struct {
-	Ranks int // 0 means the slots that are left over
-	List  int
-	Soft  []Triplet // if any, the sizes that will do, of which the largest that fits is taken
+	Policy *Policy // commands that are alike share one
+	Ranks  int     // 0 means the slots that are left over
+	List   int
+	Soft   []Triplet // if any, the sizes that will do, of which the largest that fits is taken
 }
 
 // Triplet is the numbers from First to Last, in steps. The step is positive.
@@ -66,34 +69,44 @@ func Assign(r Request) (Assignment, error) {
 		if users[i] == nil {
 			continue
 		}
-		d, err := newDealer(&r, list)
+		hosts, err := r.newHostList(list, users[i])
 		if err != nil {
 			return result, err
 		}
-		ranks, err := r.settleSizes(sizes, users[i], d.defaultSize())
-		if err != nil {
-			return result, err
+		for apps := users[i]; len(apps) > 0; {
+			// Commands with one policy are dealt as one.
+			policy := r.Commands[apps[0]].Policy
+			end := cmp.Or(slices.IndexFunc(apps, func(app int) bool { return r.Commands[app].Policy != policy })+1, len(apps)+1) - 1
+			d, err := r.newDealer(hosts, policy)
+			if err != nil {
+				return result, err
+			}
+			if len(apps) == len(users[i]) {
+				result.Slots += d.defaultSize()
+			}
+			ranks, err := r.settleSizes(sizes, apps[:end], d.defaultSize()-r.slotsFor(apps[end:], policy))
+			if err != nil {
+				return result, err
+			}
+			total += ranks
+			if total > MaxRanks {
+				return result, fmt.Errorf("%d ranks are more than the limit of %d", total, MaxRanks)
+			}
+			layout, warning, err := d.dealAndCheck(ranks)
+			if err != nil {
+				return result, err
+			}
+			if warning != "" && !slices.Contains(result.Warnings, warning) {
+				result.Warnings = append(result.Warnings, warning)
+			}
+			dealt[i], apps = append(dealt[i], layout...), apps[end:]
 		}
-		if total += ranks; total > MaxRanks {
-			return result, fmt.Errorf("%d ranks are more than the limit of %d", total, MaxRanks)
-		}
-		if dealt[i], err = d.deal(ranks); err != nil {
-			return result, err
-		}
-		warning, err := d.checkSlots(ranks)
-		if err != nil {
-			return result, err
-		}
-		if warning != "" {
-			result.Warnings = append(result.Warnings, warning)
-		}
-		result.Slots += d.defaultSize()
 	}
 
 	for app, command := range r.Commands {
 		var runs Layout
 		runs, dealt[command.List] = dealt[command.List].cut(sizes[app])
-		for _, run := range r.renumberAcrossHosts(runs) {
+		for _, run := range r.renumberAcrossHosts(command.Policy, runs) {
 			run.App = app
 			result.Layout = result.Layout.Append(run)
 		}
@@ -104,6 +117,16 @@ func Assign(r Request) (Assignment, error) {
 		}
 	}
 	return result, nil
+}
+
+// slotsFor is how many slots a command with the policy has to leave for later ones.
+func (r *Request) slotsFor(later []int, p *Policy) (slots int) {
+	for _, app := range later {
+		if !p.hasOwnCount() {
+			slots += r.Commands[app].Ranks
+		}
+	}
+	return slots
 }
 
 // settleSizes gives each of the commands that has no fixed size the slots left
@@ -139,8 +162,8 @@ func (r *Request) settleSizes(sizes, apps []int, slots int) (sum int, err error)
 
 // renumberAcrossHosts applies the part of the ranking that moves rank numbers
 // between hosts. Each host keeps its count.
-func (r *Request) renumberAcrossHosts(runs Layout) Layout {
-	ranking := r.Policy.Ranking
+func (r *Request) renumberAcrossHosts(p *Policy, runs Layout) Layout {
+	ranking := p.Ranking
 	if !ranking.BySlot && !ranking.ByHost && !ranking.Span {
 		return runs
 	}
@@ -152,7 +175,7 @@ func (r *Request) renumberAcrossHosts(runs Layout) Layout {
 		case ranking.BySlot:
 			turns[i] = []int{counts[host]}
 		case ranking.Span:
-			turns[i] = rankingRounds(r.Policy, r.Hardware[host], counts[host])
+			turns[i] = rankingRounds(p, r.Hardware[host], counts[host])
 		default:
 			turns[i] = ones(counts[host])
 		}

@@ -6,24 +6,12 @@ import (
 	"slices"
 )
 
-// dealer deals ranks to the hosts of one list.
+// dealer deals the ranks of one policy to the hosts of one list.
 type dealer struct {
-	policy  *Policy
-	implied bool
-	entries []turn       // each mention with a slot
-	hosts   []*hostSlots // each host with a slot, in order of first mention
-	layout  Layout
-	left    int // ranks still to deal
-}
-
-type hostSlots struct {
-	id       int
-	slots    int // the sum over its mentions
-	counted  bool
-	maxSlots int
-	objects  int // how many of Policy.MapTo it has
-	room     int // ranks that it takes before the job wraps round
-	used     int
+	*hostList
+	policy *Policy
+	layout Layout
+	left   int // ranks still to deal
 }
 
 // turn is so many ranks for a host.
@@ -32,71 +20,37 @@ type turn struct {
 	ranks int
 }
 
-func newDealer(r *Request, list List) (*dealer, error) {
-	d := &dealer{policy: r.Policy, implied: list.Implied}
-	byID := make(map[int]*hostSlots, len(list.Entries))
-	for _, entry := range list.Entries {
-		if entry.Slots == 0 {
-			continue
-		}
-		host := byID[entry.Host]
-		if host == nil {
-			host = &hostSlots{id: entry.Host, objects: 1}
-			byID[entry.Host] = host
-			d.hosts = append(d.hosts, host)
-		}
-		host.slots += entry.Slots
-		host.maxSlots += entry.MaxSlots
-		host.counted = host.counted || entry.Counted
-		d.entries = append(d.entries, turn{host, entry.Slots})
-	}
-	if len(d.hosts) == 0 {
-		return nil, errNoHosts
-	}
-	for _, host := range d.hosts {
-		host.room = cmp.Or(d.policy.PerHost, host.slots)
-		if d.policy.AssignsByHardware() {
-			if err := d.measure(host, newHardware(d.policy, r.Hardware[host.id])); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return d, nil
-}
-
-// measure sets a host's room for the policies that depend on its hardware.
-func (d *dealer) measure(host *hostSlots, h hardware) error {
-	p := d.policy
-	locales, _, err := h.locales()
-	if err != nil {
-		return err
-	}
-	host.objects = len(locales)
-	var fits int
-	switch {
-	case p.PerObject > 0:
-		fits = p.PerObject * len(locales)
-	case p.Device != "":
-		fits = seatCount(locales)
-	default:
-		return nil
-	}
-	if !host.counted && p.PerHost == 0 {
-		host.slots, host.room = len(h.objects(p.cpuLevel())), fits
-	}
-	host.room = min(host.room, fits)
-	return nil
-}
-
-// defaultSize is the size of a job that fills the list.
+// defaultSize is the size of a command that fills what is left of the list.
 func (d *dealer) defaultSize() int {
 	switch d.policy.Spread {
 	case OnePerEntry:
-		return len(d.entries)
+		return len(d.entries) - d.dealt
 	case ListedHosts:
-		return d.policy.HostOrder.Size()
+		return d.policy.HostOrder.Size() - d.dealt
 	default:
-		return d.sum(func(h *hostSlots) int { return h.room })
+		return d.sum(func(h *hostSlots) int { return min(h.room, h.fits) })
+	}
+}
+
+func (d *dealer) dealAndCheck(ranks int) (layout Layout, warning string, err error) {
+	if d.policy.hasOwnCount() {
+		d.passOverFull(ranks)
+	}
+	if layout, err = d.deal(ranks); err == nil {
+		warning, err = d.checkSlots(d.dealt + ranks)
+	}
+	d.finish(ranks)
+	return layout, warning, err
+}
+
+// passOverFull starts a command where the last one stopped, if the hosts from there on take it all.
+func (d *dealer) passOverFull(ranks int) {
+	first := slices.IndexFunc(d.hosts, func(h *hostSlots) bool { return !h.full })
+	for _, h := range d.hosts[max(first, 0):] {
+		ranks -= h.room
+	}
+	if first > 0 && ranks <= 0 {
+		d.hostList = &hostList{implied: d.implied, entries: d.entries, hosts: d.hosts[first:], shared: d.shared}
 	}
 }
 
@@ -113,6 +67,7 @@ func (d *dealer) deal(ranks int) (Layout, error) {
 	p := d.policy
 	room := func(h *hostSlots) int { return h.room }
 	one := func(*hostSlots) int { return 1 }
+	fits := func(h *hostSlots) int { return h.fits }
 	switch {
 	case p.Spread == ListedHosts:
 		turns := make([]turn, len(p.HostOrder))
@@ -122,13 +77,13 @@ func (d *dealer) deal(ranks int) (Layout, error) {
 			}
 			turns[i] = turn{d.hosts[run.Host], run.Count}
 		}
-		d.rounds(turns, unlimited)
+		d.goOn(turns)
 	case p.Spread == OnePerEntry:
 		turns := slices.Clone(d.entries)
 		for i := range turns {
 			turns[i].ranks = 1
 		}
-		d.rounds(turns, unlimited)
+		d.goOn(turns)
 	case p.PerObject > 0:
 		if err := d.dealPerObject(); err != nil {
 			return nil, err
@@ -142,16 +97,31 @@ func (d *dealer) deal(ranks int) (Layout, error) {
 	case p.Spread == CycleHosts:
 		plane := d.turns(func(*hostSlots) int { return max(1, p.Plane) })
 		d.rounds(plane, d.statedRoom)
+		d.rounds(plane, fits)
 		d.rounds(plane, unlimited)
 	case p.PerHost > 0:
 		d.rounds(d.turns(room), unlimited)
 	default:
+		d.rounds(d.freeEntries(), func(h *hostSlots) int { return min(h.room, h.fits) })
+		d.rounds(d.entries, fits)
 		d.rounds(d.entries, unlimited)
 	}
 	if d.left > 0 {
 		return nil, fmt.Errorf("%d ranks do not fit: max_slots allows %d\nhint: add hosts, or raise max_slots", ranks, ranks-d.left)
 	}
 	return d.layout, nil
+}
+
+// goOn follows a fixed order of hosts, from where earlier commands stopped.
+func (d *dealer) goOn(turns []turn) {
+	skip := d.dealt
+	for i := 0; skip > 0 && i < len(turns); i++ {
+		passed := min(skip, turns[i].ranks)
+		skip -= passed
+		turns[i].ranks -= passed
+		turns = append(turns, turn{turns[i].host, passed})
+	}
+	d.rounds(turns, unlimited)
 }
 
 func (d *dealer) dealPerObject() error {
@@ -186,9 +156,9 @@ func (d *dealer) dealEvenly() {
 // statedRoom is no limit for a host whose one slot is merely assumed.
 func (d *dealer) statedRoom(h *hostSlots) int {
 	if h.counted || h.slots > 1 || d.policy.PerHost > 0 || d.policy.Device != "" {
-		return h.room
+		return min(h.room, h.fits)
 	}
-	return MaxRanks
+	return h.fits
 }
 
 func unlimited(*hostSlots) int { return MaxRanks }
@@ -207,7 +177,7 @@ func (d *dealer) rounds(turns []turn, limit func(*hostSlots) int) {
 	turns = slices.Clone(turns)
 	for d.left > 0 && len(turns) > 0 {
 		turns = slices.DeleteFunc(turns, func(t turn) bool {
-			free := min(limit(t.host), cmp.Or(t.host.maxSlots, MaxRanks)) - t.host.used
+			free := min(limit(t.host), cmp.Or(t.host.maxSlots, MaxRanks)-t.host.taken) - t.host.used
 			n := max(0, min(t.ranks, free, d.left))
 			d.layout = d.layout.Append(Run{Host: t.host.id, Count: n})
 			t.host.used += n
@@ -229,7 +199,7 @@ func (d *dealer) gather() {
 func (d *dealer) checkSlots(ranks int) (warning string, err error) {
 	p := d.policy
 	slots := func(h *hostSlots) int { return cmp.Or(p.PerHost, h.slots) }
-	over := func(h *hostSlots) bool { return h.used > slots(h) }
+	over := func(h *hostSlots) bool { return h.used > 0 && h.used > cmp.Or(p.PerHost, h.slots-h.taken) }
 	if d.implied || !slices.ContainsFunc(d.hosts, over) {
 		return "", nil
 	}

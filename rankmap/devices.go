@@ -39,10 +39,35 @@ type choice struct {
 	word string
 }
 
+// label is what Binding.Devices calls it.
+func (c choice) label() string {
+	if c.Kind == topology.Fabric || c.Kind == topology.Ethernet {
+		return c.name()
+	}
+	return cmp.Or(strings.TrimSuffix(c.Address+"/"+c.Part, "/"), c.word)
+}
+
+// deviceDealer deals a host's devices to ranks that have their CPUs.
+type deviceDealer struct {
+	hardware
+	host     Host
+	members  []Member
+	bindings []Binding
+}
+
+// wants returns how many devices of a kind each rank needs, and the most.
+func (h deviceDealer) wants(count func(*Policy) int) (each []int, most int) {
+	for _, m := range h.members {
+		each, most = append(each, count(m.Policy)), max(most, count(m.Policy))
+	}
+	return each, most
+}
+
 // nearest chooses so many devices for each rank, nearest first, and among
 // equals the least used. With even, no device gets two ranks more than another:
 // sharing a GPU costs more than crossing a socket does.
-func (h hardware) nearest(bindings []Binding, devices []choice, each int, even bool) [][]int {
+func (h deviceDealer) nearest(devices []choice, each []int, even bool) [][]int {
+	bindings := h.bindings
 	distances := make([][]int, len(bindings))
 	tiers := map[int]bool{}
 	for i, b := range bindings {
@@ -64,10 +89,25 @@ func (h hardware) nearest(bindings []Binding, devices []choice, each int, even b
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(reach[a], reach[b]) })
 
 	chosen, load := make([][]int, len(bindings)), make([]int, len(devices))
-	quota, extras := len(bindings)*each/len(devices), len(bindings)*each%len(devices)
+	total := 0
+	for _, count := range each {
+		total += count
+	}
+	for _, b := range h.host.Held {
+		for d, device := range devices {
+			if slices.Contains(b.Devices, device.label()) {
+				load[d]++
+				total++
+			}
+		}
+	}
+	quota, extras := total/len(devices), total%len(devices)
+	for _, held := range load {
+		extras -= max(0, held-quota)
+	}
 	for _, tier := range append(slices.Sorted(maps.Keys(tiers)), math.MaxInt) {
 		for _, rank := range order {
-			for len(chosen[rank]) < each {
+			for len(chosen[rank]) < each[rank] {
 				best := -1
 				for d := range devices {
 					full := even && tier < math.MaxInt && (load[d] > quota || load[d] == quota && extras <= 0)
@@ -78,7 +118,8 @@ func (h hardware) nearest(bindings []Binding, devices []choice, each int, even b
 				if best < 0 {
 					break
 				}
-				if load[best]++; load[best] > quota {
+				load[best]++
+				if load[best] > quota {
 					extras--
 				}
 				chosen[rank] = append(chosen[rank], best)

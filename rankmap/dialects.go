@@ -9,16 +9,13 @@ import (
 	"gompiexec/topology"
 )
 
-// This file reads the placement settings of PALS, srun, Flux and Intel MPI, and
+// This file reads the placement settings of PALS, srun and Flux, and
 // those that only Hydra has.
 
 // SetCPUBind reads PALS's and srun's --cpu-bind, and reports whether the value
 // asks to see the result.
 func (p *Policy) SetCPUBind(text string) (verbose bool, err error) {
-	text = strings.ToLower(text)
-	if first, rest, _ := strings.Cut(text, ","); first == "verbose" || first == "v" || first == "quiet" || first == "q" {
-		verbose, text = first[0] == 'v', rest
-	}
+	text, verbose = cutVerbosity(text)
 	name, value, _ := strings.Cut(text, ":")
 	b := Bind{To: CPULists}
 	switch name {
@@ -27,17 +24,21 @@ func (p *Policy) SetCPUBind(text string) (verbose bool, err error) {
 	case "none", "no":
 		b.To = Nothing
 	case "depth":
-		b = Bind{To: Objects, Level: topology.Core}
+		b, p.CPUsPerRank = Bind{}, max(1, p.CPUsPerRank)
+		if p.CPUsPerRank == 1 {
+			p.Unit = KernelThreads
+		}
 	case "list":
 		b.Lists, err = parseEach(value, ":", topology.ParseList)
 	case "mask":
-		b.Lists, err = parseEach(value, ":", topology.ParseMask)
+		b.Lists, err = parseMasks(value)
 	case "map_cpu":
 		b.Lists, err = parseEach(value, ",", topology.ParseList)
 	case "mask_cpu":
 		b.Lists, err = parseEach(value, ",", topology.ParseMask)
 	default:
-		if b = (Bind{To: Objects, Level: parseLevel(text)}); b.Level == 0 {
+		b = Bind{To: Objects, Level: parseLevel(text)}
+		if b.Level == 0 {
 			err = fmt.Errorf("cannot bind to %q\nhint: use none, numa, socket, core, thread, depth, list:CPUS, mask:MASKS, map_cpu:CPUS or mask_cpu:MASKS", text)
 		}
 	}
@@ -45,9 +46,26 @@ func (p *Policy) SetCPUBind(text string) (verbose bool, err error) {
 	return verbose, err
 }
 
-// SetMemory reads Hydra's -membind and PALS's --mem-bind.
-func (p *Policy) SetMemory(text string) (err error) {
-	name, value, _ := strings.Cut(strings.ToLower(text), ":")
+func cutVerbosity(text string) (rest string, verbose bool) {
+	text = strings.ToLower(text)
+	if first, rest, _ := strings.Cut(text, ","); first == "verbose" || first == "v" || first == "quiet" || first == "q" {
+		return rest, first[0] == 'v'
+	}
+	return text, false
+}
+
+// parseMasks takes commas between ranks, as PALS's manual has, and colons, as its users do.
+func parseMasks(text string) ([]topology.Set, error) {
+	if strings.Contains(text, ":") {
+		return parseEach(text, ":", topology.ParseMask)
+	}
+	return parseEach(text, ",", topology.ParseMask)
+}
+
+// SetMemory reads Hydra's -membind and PALS's --mem-bind, and reports as SetCPUBind does.
+func (p *Policy) SetMemory(text string) (verbose bool, err error) {
+	text, verbose = cutVerbosity(text)
+	name, value, _ := strings.Cut(text, ":")
 	m := Memory{Set: true, Mode: topology.MemoryBind}
 	switch name {
 	case "none":
@@ -65,14 +83,14 @@ func (p *Policy) SetMemory(text string) (err error) {
 	case "list":
 		m.Nodes, err = parseEach(value, ":", topology.ParseList)
 	case "mask":
-		m.Nodes, err = parseEach(value, ":", topology.ParseMask)
+		m.Nodes, err = parseMasks(value)
 	case "nexttouch":
 		err = errors.New("the Linux kernel has no next-touch policy\nhint: use firsttouch")
 	default:
 		err = fmt.Errorf("unknown policy %q\nhint: use none, local, firsttouch, bind:NODES, interleave:NODES, list:NODES or mask:MASKS", name)
 	}
 	p.Memory = m
-	return err
+	return verbose, err
 }
 
 // SetDistribution reads srun's -m: how ranks go over hosts, then over packages.
@@ -158,82 +176,4 @@ func (p *Policy) setHostBlocks(blocks [][]int, fields int) error {
 		return errors.New("the map is empty")
 	}
 	return nil
-}
-
-// SetIntelPinning reads Intel MPI's I_MPI_PIN variables.
-func (p *Policy) SetIntelPinning(getenv func(string) string) error {
-	value := func(name string) string { return strings.ToLower(getenv(name)) }
-	switch value("I_MPI_PIN") {
-	case "0", "off", "no", "disable":
-		p.Bind.To = Nothing
-		return nil
-	}
-	if domain := value("I_MPI_PIN_DOMAIN"); domain != "" {
-		if err := p.setIntelDomain(domain, getenv("OMP_NUM_THREADS")); err != nil {
-			return fmt.Errorf("I_MPI_PIN_DOMAIN: %w", err)
-		}
-	} else if list := value("I_MPI_PIN_PROCESSOR_LIST"); list != "" {
-		if err := p.setIntelProcessors(list); err != nil {
-			return fmt.Errorf("I_MPI_PIN_PROCESSOR_LIST: %w", err)
-		}
-	}
-	switch order := value("I_MPI_PIN_ORDER"); order {
-	case "", "range", "compact", "bunch":
-	case "scatter", "spread":
-		if p.Bind.To == Objects || p.CPUsPerRank > 0 {
-			p.MapTo, p.Ranking.ByMapTo, p.Ranking.Fill = topology.Package, order == "spread", order == "spread"
-		}
-	default:
-		return fmt.Errorf("I_MPI_PIN_ORDER: unknown order %q\nhint: use range, compact, bunch, scatter or spread", order)
-	}
-	return nil
-}
-
-func (p *Policy) setIntelDomain(domain, ompThreads string) (err error) {
-	domain = strings.TrimSuffix(strings.TrimSuffix(domain, ":compact"), ":platform")
-	if domain == "omp" {
-		if domain, _, _ = strings.Cut(ompThreads, ","); domain == "" {
-			domain = "node"
-		}
-	}
-	switch masks, isList := strings.CutPrefix(domain, "["); {
-	case isList:
-		p.Bind.To = CPULists
-		p.Bind.Lists, err = parseEach(strings.TrimSuffix(masks, "]"), ",", topology.ParseMask)
-	case domain == "auto":
-		p.Bind.To = Shares
-	case domain == "node":
-		p.Bind.To = Nothing
-	case domain == "sock":
-		err = p.SetBindTo("socket")
-	case domain == "cache":
-		err = p.SetBindTo("l3cache")
-	case domain == "cache1" || domain == "cache2" || domain == "cache3":
-		err = p.SetBindTo("l" + domain[len("cache"):] + "cache")
-	case parseLevel(domain) != 0:
-		err = p.SetBindTo(domain)
-	default:
-		if p.CPUsPerRank, err = ParseCount(domain, 1, topology.MaxIndex); err != nil {
-			err = fmt.Errorf("unknown domain %q\nhint: use auto, omp, core, socket, numa, cache1 to cache3, a number or [MASKS]", domain)
-		}
-		p.Bind.Overload = true
-	}
-	return err
-}
-
-func (p *Policy) setIntelProcessors(list string) error {
-	switch list {
-	case "all":
-		return p.SetBindTo("hwthread")
-	case "allcores":
-		return p.SetBindTo("core")
-	case "allsocks":
-		return p.SetBindTo("socket")
-	}
-	cpus, err := topology.ParseNumbers(list, topology.MaxIndex)
-	p.Bind = Bind{To: CPULists}
-	for _, cpu := range cpus {
-		p.Bind.Lists = append(p.Bind.Lists, topology.NewSet(cpu))
-	}
-	return err
 }

@@ -11,26 +11,30 @@ import (
 	"gompiexec/topology"
 )
 
-func (h hardware) giveGPUs(bindings []Binding, env map[string]string) error {
-	each := h.policy.GPUsPerRank
-	if each == 0 {
+func (h deviceDealer) giveGPUs() error {
+	bindings, env := h.bindings, h.host.Env
+	each, most := h.wants(func(p *Policy) int { return p.GPUsPerRank })
+	if most == 0 {
 		return nil
 	}
 	vendor, gpus := h.visibleGPUs(env)
 	switch {
 	case vendor == "":
 		return errors.New("--gpus-per-rank needs NVIDIA, AMD or Intel GPUs, and this job may use none\nhint: --show-topology shows the devices")
-	case each > 1 && slices.ContainsFunc(gpus, choice.isMIG):
+	case most > 1 && slices.ContainsFunc(gpus, choice.isMIG):
 		return errors.New("CUDA gives a process only one MIG instance\nhint: use --gpus-per-rank 1")
-	case len(gpus) < each:
+	case len(gpus) < most:
 		return fmt.Errorf("a rank needs %d GPUs, but this job may use only %d\nhint: lower --gpus-per-rank, or widen any inherited list of visible devices",
-			each, len(gpus))
+			most, len(gpus))
 	}
-	for i, chosen := range h.nearest(bindings, gpus, each, true) {
+	for i, chosen := range h.nearest(gpus, each, true) {
+		if chosen == nil {
+			continue
+		}
 		words := make([]string, len(chosen))
 		for j, gpu := range chosen {
 			words[j] = gpus[gpu].word
-			bindings[i].Devices = append(bindings[i].Devices, cmp.Or(strings.TrimSuffix(gpus[gpu].Address+"/"+gpus[gpu].Part, "/"), words[j]))
+			bindings[i].Devices = append(bindings[i].Devices, gpus[gpu].label())
 		}
 		bindings[i].Env = append(bindings[i].Env, gpuVariables(vendor, words, env)...)
 	}

@@ -1,6 +1,7 @@
 package rankmap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -32,7 +33,9 @@ func parseLevel(name string) topology.Level {
 		return topology.Core
 	case "l1cache", "l2cache", "l3cache", "l4cache", "l5cache":
 		return topology.L1 + topology.Level(name[1]-'1')
-	case "numa", "ldoms":
+	case "l1dcache", "l2dcache", "l3dcache", "l1ucache", "l2ucache", "l3ucache", "l4ucache", "l5ucache": // Hydra's data and unified ones
+		return parseLevel(name[:2] + "cache")
+	case "numa", "ldoms", "ldom":
 		return topology.NUMA
 	case "socket", "sockets", "package", "skt":
 		return topology.Package
@@ -53,6 +56,7 @@ func (p *Policy) SetMapBy(text string) (file MapByFile, err error) {
 	words := strings.Split(text, ":")
 	name, words := strings.ToLower(words[0]), words[1:]
 	if name != "" {
+		p.MapIsGiven, p.Device = true, ""
 		p.Spread, p.MapTo, p.MapStride, p.PerObject, p.Span = FillSlots, 0, 0, 0, false
 	}
 	switch {
@@ -63,6 +67,7 @@ func (p *Policy) SetMapBy(text string) (file MapByFile, err error) {
 		p.Spread = OnePerEntry
 	case name == "rankfile":
 		file.IsRankfile = true
+	case name == "none": // Hydra's default
 	case name == "dist":
 		p.Device = "auto"
 	case strings.HasPrefix(name, "pe-list="):
@@ -73,7 +78,8 @@ func (p *Policy) SetMapBy(text string) (file MapByFile, err error) {
 		}
 		words = words[2:]
 	default:
-		if p.MapTo = parseLevel(name); p.MapTo == 0 {
+		p.MapTo = parseLevel(name)
+		if p.MapTo == 0 {
 			return file, fmt.Errorf("cannot map by %q\nhint: use slot, node, seq, %s, ppr:N:OBJECT, dist or rankfile", name, objectNames)
 		}
 	}
@@ -95,9 +101,13 @@ func (p *Policy) setPerObject(words []string) (err error) {
 	if p.PerObject, err = ParseCount(words[0], 1, MaxRanksPerHost); err != nil {
 		return fmt.Errorf("ppr's count %w", err)
 	}
-	if p.MapTo = parseLevel(words[1]); strings.EqualFold(words[1], "node") {
-		p.MapTo = topology.Machine
+	// Open MPI takes any start of an object's name.
+	for _, name := range []string{"node", "hwthread", "core", "socket", "l1cache", "l2cache", "l3cache", "numa", "package"} {
+		if p.MapTo == 0 && words[1] != "" && strings.HasPrefix(name, strings.ToLower(words[1])) {
+			p.MapTo = cmp.Or(parseLevel(name), topology.Machine)
+		}
 	}
+	p.MapTo = cmp.Or(p.MapTo, parseLevel(words[1]))
 	if p.MapTo == 0 {
 		return fmt.Errorf("%q is not an object\nhint: use node, %s", words[1], objectNames)
 	}
@@ -115,6 +125,7 @@ func rejoinAddresses(words []string) []string {
 		switch {
 		case last >= 0 && strings.HasPrefix(strings.ToLower(qualifiers[last]), "device=") && strings.Trim(head, "0123456789abcdefABCDEF.") == "":
 			qualifiers = append(qualifiers[:last], strings.Split(qualifiers[last]+":"+word, ",")...)
+		case word == "":
 		case strings.HasPrefix(lower, "pe-list=") || strings.HasPrefix(lower, "file="):
 			qualifiers = append(qualifiers, word)
 		default:
@@ -128,11 +139,15 @@ func (p *Policy) qualifyMapping(word string, file *MapByFile) (err error) {
 	key, value, _ := strings.Cut(word, "=")
 	switch strings.ToUpper(key) {
 	case "PE":
+		p.Unit = Cores
 		if p.CPUsPerRank, err = ParseCount(value, 1, topology.MaxIndex); err != nil {
 			err = fmt.Errorf("PE %w", err)
 		}
 	case "PE-LIST":
 		p.CPUSet, err = topology.ParseList(value)
+	case "ORDERED":
+		p.Bind = Bind{To: EachListed}
+	case "INHERIT": // as spawns do anyway
 	case "SPAN":
 		p.Span = true
 	case "OVERSUBSCRIBE":
@@ -200,6 +215,8 @@ func (p *Policy) SetBindTo(text string) (err error) {
 		b.To = Nothing
 	case name == "rr":
 		b.To = EachCPU
+	case name == "cpu-list" || name == "cpulist":
+		b.To = Nothing // which leaves them the whole of CPUSet
 	case name == "user":
 		b.To = CPULists
 		b.Lists, err = parseEach(rest, ",", func(cpus string) (topology.Set, error) {
@@ -210,6 +227,10 @@ func (p *Policy) SetBindTo(text string) (err error) {
 		b.To, b.Device, rest = NearDevice, rest, ""
 	case name == "gpu" || name == "ib" || name == "eth":
 		b.To, b.Device = NearDevice, name
+	case name == "en":
+		b.To, b.Device = NearDevice, "eth"
+	case name == "hfi" || name == "hsn":
+		b.To, b.Device = NearDevice, "ib"
 	case name != "" || rest == "":
 		return fmt.Errorf("cannot bind to %q\nhint: use none, %s, rr, user:LIST, gpu, ib, eth or pci:ADDRESS", name, objectNames)
 	}
@@ -219,6 +240,11 @@ func (p *Policy) SetBindTo(text string) (err error) {
 			b.Overload = true
 		case "no-overload":
 			p.Oversubscribe = Refuse
+		case "ordered":
+			if b.To != Nothing || name == "none" {
+				return errors.New("ordered goes with cpu-list")
+			}
+			b.To = EachListed
 		case "if-supported":
 			b.IfSupported = true
 		default:

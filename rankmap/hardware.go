@@ -17,7 +17,7 @@ type hardware struct {
 }
 
 func newHardware(p *Policy, t *topology.Topology) hardware {
-	h := hardware{p, t, t.Allowed}
+	h := hardware{p, t, t.Allowed.Without(p.Excluded)}
 	if !p.CPUSet.Empty() {
 		var chosen topology.Set
 		for i, cpu := range t.Objects(p.cpuLevel()) {
@@ -65,7 +65,28 @@ func (p *Policy) seatSize() (topology.Level, int) {
 	if p.Bind.To == Objects && p.Bind.Level <= topology.Core {
 		return p.Bind.Level, max(1, p.CPUsPerRank, p.Bind.Count)
 	}
+	if p.Unit != Cores && p.CPUsPerRank > 0 {
+		return topology.Thread, p.CPUsPerRank
+	}
 	return p.cpuLevel(), max(1, p.CPUsPerRank)
+}
+
+// seatsIn divides CPUs, which are in the order of the tree.
+func (h hardware) seatsIn(cpus []topology.Set) []topology.Set {
+	level, width := h.policy.seatSize()
+	if level == topology.Thread && h.policy.Unit == KernelThreads {
+		cpus = slices.SortedFunc(slices.Values(cpus), func(a, b topology.Set) int { return a.First() - b.First() })
+	}
+	seats := joined(cpus, width)
+	if h.policy.Sparse {
+		var firstThreads topology.Set
+		for _, core := range h.objects(topology.Core) {
+			firstThreads.Add(core.First())
+		}
+		later := slices.DeleteFunc(slices.Clone(seats), firstThreads.Meets)
+		seats = append(meeting(seats, firstThreads), later...)
+	}
+	return seats
 }
 
 // locales returns the objects to map to that have a seat, in the order to use them.
@@ -78,7 +99,8 @@ func (h hardware) locales() (locales []locale, warning string, err error) {
 	if p.Device != "" {
 		objects, warning = h.nodesByDistance()
 	} else if p.MapTo != 0 {
-		if objects = joined(h.objects(p.MapTo), max(1, p.MapStride)); len(objects) == 0 {
+		objects = joined(h.objects(p.MapTo), max(1, p.MapStride))
+		if len(objects) == 0 {
 			return nil, "", h.lacks(p.MapTo, p.MapStride)
 		}
 	}
@@ -86,7 +108,7 @@ func (h hardware) locales() (locales []locale, warning string, err error) {
 	level, width := p.seatSize()
 	cpus := h.objects(level)
 	for _, object := range objects {
-		if seats := joined(meeting(cpus, object), width); len(seats) > 0 {
+		if seats := h.seatsIn(meeting(cpus, object)); len(seats) > 0 {
 			locales = append(locales, locale{object, seats})
 		}
 	}
@@ -98,7 +120,7 @@ func (h hardware) locales() (locales []locale, warning string, err error) {
 		return nil, "", fmt.Errorf("no %s has the %d %ss that a rank needs\nhint: map to a larger object, or ask for fewer CPUs per rank",
 			p.MapTo, width, level)
 	default: // as for --map-by core:PE=2, each rank takes several objects
-		locales = []locale{{h.usable, joined(cpus, width)}}
+		locales = []locale{{h.usable, h.seatsIn(cpus)}}
 	}
 	return locales, warning, nil
 }

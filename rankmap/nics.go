@@ -8,8 +8,10 @@ import (
 	"gompiexec/topology"
 )
 
-func (h hardware) giveNICs(bindings []Binding, env map[string]string) error {
-	if !h.policy.ClosestNIC {
+func (h deviceDealer) giveNICs() error {
+	bindings, env := h.bindings, h.host.Env
+	each, most := h.wants(func(p *Policy) int { return p.NICsPerRank })
+	if most == 0 {
 		return nil
 	}
 	nics := h.usableNICs(topology.Fabric, env)
@@ -20,7 +22,10 @@ func (h hardware) giveNICs(bindings []Binding, env map[string]string) error {
 		return fmt.Errorf("--nic-bind finds no network device that is up and that %s allows (%s)\nhint: leave out --nic-bind, or see --show-topology",
 			ucxDevices, h.deviceNames())
 	}
-	for i, chosen := range h.nearest(bindings, nics, 1, false) {
+	for i, chosen := range h.nearest(nics, each, false) {
+		if chosen == nil {
+			continue
+		}
 		nic := nics[chosen[0]]
 		bindings[i].Devices = append(bindings[i].Devices, nic.name())
 		bindings[i].Env = append(bindings[i].Env, nicVariables(nic)...)

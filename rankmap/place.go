@@ -1,6 +1,7 @@
 package rankmap
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,10 +10,13 @@ import (
 
 // Binding is what one rank gets of its host.
 type Binding struct {
-	CPUs    topology.Set           // empty if unbound
-	Memory  *topology.MemoryPolicy // nil if inherited
-	Devices []string               // the GPUs and the NIC, by name or address
-	Env     []string               // NAME=VALUE, which selects those devices
+	CPUs     topology.Set           // empty if unbound
+	Memory   *topology.MemoryPolicy // nil if inherited
+	Devices  []string               // the GPUs and the NIC, by name or address
+	Env      []string               // NAME=VALUE, which selects those devices
+	Defaults []string               // NAME=VALUE, for those that the user has not set
+	// Seat is the part of its CPUs that was meant for it alone.
+	Seat topology.Set `cbor:"-"`
 }
 
 // Host is what Place knows of a host.
@@ -20,6 +24,8 @@ type Host struct {
 	Topology *topology.Topology
 	// Env is the DeviceEnv of what the ranks would inherit.
 	Env map[string]string
+	// Held is what ranks of other worlds have.
+	Held []Binding
 }
 
 // Placement is the result of Place.
@@ -28,17 +34,55 @@ type Placement struct {
 	Warning  string
 }
 
-// Place binds the ranks of one host. Unless there is a rankfile, only their
-// number matters.
-func Place(p *Policy, host Host, ranks []int) (Placement, error) {
-	h := newHardware(p, host.Topology)
+// Place binds the ranks of one host.
+func Place(host Host, members []Member) (Placement, error) {
+	placement, used := Placement{Bindings: make([]Binding, len(members))}, load{}
+	for _, b := range host.Held {
+		used.add(b)
+	}
+	groups := groupsOf(members)
+	for _, g := range groups {
+		whole := newHardware(g.policy, host.Topology)
+		h, err := whole.leastUsed(used, len(g.locals))
+		if err != nil {
+			return Placement{}, err
+		}
+		ranks := make([]int, len(g.locals))
+		for i, local := range g.locals {
+			ranks[i] = members[local].Rank
+		}
+		bindings, warning, err := h.place(ranks, !h.usable.Equal(whole.usable))
+		if err != nil {
+			return Placement{}, err
+		}
+		placement.Warning = cmp.Or(placement.Warning, warning)
+		for i, local := range g.locals {
+			placement.Bindings[local] = bindings[i]
+			if len(groups) > 1 {
+				used.add(bindings[i])
+			}
+		}
+	}
+	if err := bindMemory(host.Topology, members, placement.Bindings); err != nil {
+		return Placement{}, err
+	}
+	d := deviceDealer{newHardware(members[0].Policy, host.Topology), host, members, placement.Bindings}
+	if err := cmp.Or(d.giveGPUs(), d.giveNICs()); err != nil {
+		return Placement{}, err
+	}
+	return placement, nil
+}
+
+// place gives ranks their CPUs. If confined, even unbound ones keep to those that are usable.
+func (h hardware) place(ranks []int, confined bool) (bindings []Binding, warning string, err error) {
+	p := h.policy
 	locales, warning, err := h.locales()
 	if err != nil {
-		return Placement{}, err
+		return nil, "", err
 	}
 	mappedRanks := p.mapRanks(locales, len(ranks))
 	if err := h.checkSharing(locales, mappedRanks); err != nil {
-		return Placement{}, err
+		return nil, "", err
 	}
 	h.rankOrder(mappedRanks)
 
@@ -49,23 +93,26 @@ func Place(p *Policy, host Host, ranks []int) (Placement, error) {
 		cpus, err = h.bind(mappedRanks, warning == "" && p.mapsToObjects())
 	}
 	if err != nil {
-		return Placement{}, err
+		return nil, "", err
 	}
-	bindings := make([]Binding, len(ranks))
+	bindings = make([]Binding, len(ranks))
 	for i := range bindings {
+		b := &bindings[i]
 		if cpus != nil {
-			bindings[i].CPUs = cpus[i%len(cpus)]
-		} else if !p.CPUSet.Empty() {
-			bindings[i].CPUs = h.usable
+			b.CPUs = cpus[i%len(cpus)]
+		} else if confined || !p.CPUSet.Empty() {
+			b.CPUs = h.usable
+		}
+		if seat := mappedRanks[i].seat(); p.namesCPUs() || p.Bind.To == EachCPU {
+			b.Seat = b.CPUs
+		} else if !p.takesWhatIsLeft() && seat.Meets(b.CPUs) {
+			b.Seat = seat
 		}
 	}
-	if err := h.bindMemory(bindings); err != nil {
-		return Placement{}, err
+	if p.OpenMP {
+		h.planThreads(bindings)
 	}
-	if err := h.giveGPUs(bindings, host.Env); err != nil {
-		return Placement{}, err
-	}
-	return Placement{bindings, warning}, h.giveNICs(bindings, host.Env)
+	return bindings, warning, nil
 }
 
 // bind returns CPUs by local rank. A short result repeats; none leaves the
@@ -78,7 +125,10 @@ func (h hardware) bind(ranks []mapped, mappedToObjects bool) ([]topology.Set, er
 	case Objects:
 		return h.bindToObjects(ranks)
 	case CPULists:
-		return p.Bind.Lists, h.checkUsable(union(p.Bind.Lists))
+		lists := p.Bind.Lists[:min(len(ranks), len(p.Bind.Lists))]
+		return lists, h.checkUsable(union(lists))
+	case EachListed:
+		return each(ranks, mapped.seat), nil
 	case EachCPU:
 		var cpus []topology.Set
 		for cpu := range h.usable.All() {
@@ -94,6 +144,8 @@ func (h hardware) bind(ranks []mapped, mappedToObjects bool) ([]topology.Set, er
 	switch {
 	case p.CPUsPerRank > 0:
 		return each(ranks, mapped.seat), nil
+	case !mappedToObjects && p.OpenMP:
+		return h.shares(len(ranks)), nil
 	case !mappedToObjects:
 		return h.numaShares(len(ranks)), nil
 	case p.Device == "" && slices.ContainsFunc(ranks, mapped.sharesSeat):
@@ -134,10 +186,15 @@ func (h hardware) shares(n int) []topology.Set {
 	cores := h.objects(h.policy.cpuLevel())
 	shares := make([]topology.Set, n)
 	for i := range shares {
-		first := i * len(cores) / n
-		shares[i] = union(cores[first:max(first+1, (i+1)*len(cores)/n)])
+		shares[i] = union(share(cores, i, n))
 	}
 	return shares
+}
+
+// share returns the ith of n shares, of at least one unit.
+func share(units []topology.Set, i, n int) []topology.Set {
+	first := i * len(units) / n
+	return units[first:max(first+1, (i+1)*len(units)/n)]
 }
 
 // SlotCPUs returns the CPUs of some of a host's slots, each of which stands for
@@ -183,37 +240,6 @@ func (h hardware) cpusNearDevices() ([]topology.Set, error) {
 func (h hardware) checkUsable(cpus topology.Set) error {
 	if beyond := cpus.Without(h.usable); !beyond.Empty() {
 		return fmt.Errorf("cannot bind to CPUs %s: this job may use only %s\nhint: name CPUs among those, or use --bind-to core", beyond, h.usable)
-	}
-	return nil
-}
-
-func (h hardware) bindMemory(bindings []Binding) error {
-	memory := h.policy.Memory
-	if !memory.Set {
-		return nil
-	}
-	var all topology.Set
-	for _, node := range h.topology.Nodes {
-		all.Add(node.ID)
-	}
-	if !h.topology.AllowedNodes.Empty() {
-		all = all.And(h.topology.AllowedNodes)
-	}
-	if beyond := union(memory.Nodes).Without(all); !beyond.Empty() {
-		return fmt.Errorf("cannot take memory from NUMA nodes %s: this job may use only %s\nhint: name nodes among those, or use --mem-bind local", beyond, all)
-	}
-	for i := range bindings {
-		policy := &topology.MemoryPolicy{Mode: memory.Mode}
-		switch {
-		case memory.Mode == topology.MemoryFirstTouch:
-		case len(memory.Nodes) > 0:
-			policy.Nodes = memory.Nodes[i%len(memory.Nodes)]
-		case memory.Mode == topology.MemoryInterleave:
-			policy.Nodes = h.topology.NearestNodes(h.usable, all)
-		default:
-			policy.Nodes = h.topology.NearestNodes(h.cpusOf(bindings[i]), all)
-		}
-		bindings[i].Memory = policy
 	}
 	return nil
 }

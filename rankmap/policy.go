@@ -20,24 +20,39 @@ type Policy struct {
 	Oversubscribe Oversubscription
 	SkipLocal     bool // leave out the launching host
 
-	MapTo     topology.Level // the objects that a host's ranks take in turn
-	MapStride int            // objects that count as one; 0 means 1
-	PerObject int            // fill each object with so many, instead of taking turns
-	Device    string         // fill NUMA nodes in order of distance from this
-	Span      bool           // balance over all hosts, instead of filling each
+	MapIsGiven bool
+	MapTo      topology.Level // the objects that a host's ranks take in turn
+	MapStride  int            // objects that count as one; 0 means 1
+	PerObject  int            // fill each object with so many, instead of taking turns
+	Device     string         // fill NUMA nodes in order of distance from this
+	Span       bool           // balance over all hosts, instead of filling each
 
 	Ranking Ranking
 
 	Bind          Bind
 	CPUsPerRank   int
+	Unit          Unit         // of CPUsPerRank
+	Sparse        bool         // take the first thread of every core before any second one
+	Excluded      topology.Set // the kernel's numbers of CPUs not to use
 	ThreadsAsCPUs bool         // count hardware threads where we would count cores
 	CPUSet        topology.Set // logical numbers of the only CPUs to use
 	Rankfile      []RankfileLine
 
 	Memory      Memory
 	GPUsPerRank int
-	ClosestNIC  bool
+	NICsPerRank int  // at most one
+	OpenMP      bool // tell it each rank's threads and places
 }
+
+// Unit is what a number of CPUs counts. Each spelling of the option has its owner's.
+type Unit int
+
+// The units.
+const (
+	Cores         Unit = iota
+	Threads            // hardware threads, core by core
+	KernelThreads      // hardware threads in the kernel's order, which mostly has second threads last
+)
 
 // Spread is how ranks are dealt to hosts.
 type Spread int
@@ -91,8 +106,9 @@ const (
 	Nothing
 	Objects
 	CPULists
-	EachCPU // one CPU each, in the kernel's order
-	Shares  // an equal share of the cores
+	EachCPU    // one CPU each, in the kernel's order
+	EachListed // one of CPUSet each, in order
+	Shares     // an equal share of the cores
 	NearDevice
 )
 
@@ -108,15 +124,25 @@ func (p *Policy) ChoosesCPUs() bool {
 	return p.mapsToObjects() || p.Bind.To != Automatic || p.CPUsPerRank > 0 || !p.CPUSet.Empty() || p.Rankfile != nil
 }
 
+// promisesCPUs reports whether ranks that would share their CPUs are an error.
+func (p *Policy) promisesCPUs() bool {
+	return p.WantsRoom() && p.Oversubscribe != Allow
+}
+
+// WantsRoom reports whether ranks move on to the next host when they find no CPUs of their own.
+func (p *Policy) WantsRoom() bool {
+	return p.CPUsPerRank > 1 && !p.Bind.Overload && p.Device == "" && p.Bind.To != Nothing && !p.namesCPUs()
+}
+
 // IsDefaultInHost reports whether Place does just the default placement, which
 // cannot fail.
 func (p *Policy) IsDefaultInHost() bool {
-	return !p.ChoosesCPUs() && !p.Memory.Set && !p.NeedsDevices() && p.Oversubscribe != Refuse && p.Ranking.By == 0
+	return !p.ChoosesCPUs() && !p.OpenMP && !p.Memory.Set && !p.NeedsDevices() && p.Oversubscribe != Refuse && p.Ranking.By == 0
 }
 
 // NeedsDevices reports whether Place looks at the topology's devices.
 func (p *Policy) NeedsDevices() bool {
-	return p.Device != "" || p.Bind.To == NearDevice || p.GPUsPerRank > 0 || p.ClosestNIC
+	return p.Device != "" || p.Bind.To == NearDevice || p.GPUsPerRank > 0 || p.NICsPerRank > 0
 }
 
 // AssignsByHardware reports whether Assign needs the hosts' topologies.
@@ -133,20 +159,30 @@ func ForSpawn(p Policy) Policy {
 	return p
 }
 
+// Width is how many cores, or hardware threads, each rank takes.
+func (p *Policy) Width() int {
+	_, width := p.seatSize()
+	return width
+}
+
 // CPUs counts the cores, or hardware threads, that ranks may use on a host.
 func (p *Policy) CPUs(t *topology.Topology) int { return len(newHardware(p, t).objects(p.cpuLevel())) }
 
 // DefaultAsOpenMPI fills in what was left open as Open MPI 4 does: by core for
 // up to two ranks, and by NUMA node for more.
-func (p *Policy) DefaultAsOpenMPI(ranks int, mapIsGiven bool) {
-	open := p.Bind.To == Automatic || p.Bind.To == Objects && p.Bind.Count == 0 && !mapIsGiven
+func (p *Policy) DefaultAsOpenMPI(ranks int) {
+	open := p.Bind.To == Automatic || p.Bind.To == Objects && p.Bind.Count == 0 && !p.MapIsGiven
 	if !open || p.mapsToObjects() || p.PerObject > 0 || p.CPUsPerRank > 0 || p.Rankfile != nil {
 		return
 	}
-	if p.MapTo = topology.NUMA; ranks <= 2 {
+	p.MapTo = topology.NUMA
+	if ranks <= 2 {
 		p.MapTo = p.cpuLevel()
 	}
 }
+
+// hasOwnCount reports whether the policy, and not their slots, says how many ranks hosts take.
+func (p *Policy) hasOwnCount() bool { return p.PerHost > 0 || p.PerObject > 0 }
 
 func (p *Policy) mapsToObjects() bool {
 	return p.MapTo != 0 && p.MapTo != topology.Machine || p.Device != ""

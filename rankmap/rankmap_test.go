@@ -63,7 +63,7 @@ func readOptions(options string) (p *Policy, ranks int, err error) {
 
 // plan returns each rank's host and CPUs. With 0 slots, hosts have no count.
 func plan(p *Policy, t *topology.Topology, ranks, hosts, slots int) (onHost []int, cpus []topology.Set, err error) {
-	r := Request{Policy: p, Lists: make([]List, 1), Commands: []Command{{Ranks: ranks}}}
+	r := Request{Lists: make([]List, 1), Commands: []Command{{Policy: p, Ranks: ranks}}}
 	for host := range hosts {
 		r.Lists[0].Entries, r.Hardware = append(r.Lists[0].Entries, Entry{Host: host, Slots: max(1, slots), Counted: slots > 0}), append(r.Hardware, t)
 	}
@@ -71,7 +71,7 @@ func plan(p *Policy, t *topology.Topology, ranks, hosts, slots int) (onHost []in
 	placements := map[int]Placement{}
 	for host, count := range assignment.Layout.Counts() {
 		if count > 0 && err == nil {
-			placements[host], err = Place(p, Host{Topology: t}, make([]int, count))
+			placements[host], err = Place(Host{Topology: t}, Alike(p, count))
 		}
 	}
 	if err != nil {
@@ -140,7 +140,7 @@ func TestOpenMPIPlacements(t *testing.T) {
 			t.Fatal(err, badOptions)
 		}
 		if hardware.ReadDevices(roots[c.Topology]); !strings.Contains(c.Options, "--") {
-			p.DefaultAsOpenMPI(ranks, false)
+			p.DefaultAsOpenMPI(ranks)
 		}
 		if hosts, cpus, err := plan(p, hardware, ranks, c.Nodes, c.Slots); fmt.Sprint(hosts, cpus) != fmt.Sprint(c.OMPI4.Node, c.OMPI4.CPUs) {
 			t.Errorf("%s on %s gives %v %v, %v; want %v", c.Options, c.Topology, hosts, cpus, err, c.OMPI4)
@@ -184,6 +184,36 @@ func TestInvariants(t *testing.T) {
 	})
 }
 
+func TestCommandsGetTheirOwnCPUsAndGPUs(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		number := func(least, most int) int { return rapid.IntRange(least, most).Draw(t, "number") }
+		hardware := machine(2, 8, 2)
+		for i := range 12 {
+			hardware.Devices = append(hardware.Devices, topology.Device{Address: strconv.Itoa(i), Kind: topology.GPU, Vendor: topology.NVIDIA, CPUs: hardware.Nodes[i%4].CPUs})
+		}
+		var members []Member
+		for range number(2, 3) {
+			p, _, _ := readOptions(rapid.SampledFrom([]string{"--bind-to core", "--bind-to hwthread", "--map-by slot:PE=3", "--map-by socket:PE=2",
+				"--map-by numa --bind-to core"}).Draw(t, "options"))
+			p.GPUsPerRank = number(0, 2)
+			members = append(members, Alike(p, number(1, 2))...)
+		}
+		placement, err := Place(Host{Topology: hardware}, members)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var cpus topology.Set
+		var gpus []string
+		for i, b := range placement.Bindings {
+			if b.CPUs.Empty() || cpus.Meets(b.CPUs) || len(b.Devices) != members[i].Policy.GPUsPerRank ||
+				slices.ContainsFunc(b.Devices, func(gpu string) bool { return slices.Contains(gpus, gpu) }) {
+				t.Fatalf("rank %d shares, or lacks something: %v", i, placement.Bindings)
+			}
+			cpus, gpus = cpus.Or(b.CPUs), append(gpus, b.Devices...)
+		}
+	})
+}
+
 func TestDefaultUsesWholeNodesAndEveryCore(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		hardware := machine(rapid.IntRange(1, 4).Draw(t, "packages"), rapid.IntRange(1, 200).Draw(t, "cores"), 2)
@@ -222,7 +252,7 @@ func TestGPUs(t *testing.T) {
 			hardware.Devices = append(hardware.Devices, topology.Device{
 				Address: strconv.Itoa(i), Kind: topology.GPU, Vendor: c.vendor, UUID: fmt.Sprint("GPU-", i), CPUs: hardware.Groups[topology.Package][1-i/2]})
 		}
-		placement, err := Place(&Policy{GPUsPerRank: c.each}, Host{hardware, c.env}, make([]int, c.ranks))
+		placement, err := Place(Host{Topology: hardware, Env: c.env}, Alike(&Policy{GPUsPerRank: c.each}, c.ranks))
 		var got []string
 		for _, b := range placement.Bindings {
 			_, list, _ := strings.Cut(b.Env[0], "=")
@@ -258,14 +288,14 @@ func TestIndexAgreesWithLayout(t *testing.T) {
 // Whatever a grammar accepts must be placed inside the mask, or refused.
 func FuzzGrammars(f *testing.F) {
 	for i, text := range []string{"ppr:2:numa:PE=2", "socket:span", "user:0+1,2", "verbose,list:0-1:2", "bind:0", "plane=2", "manual:[[0,2,1,1]]",
-		"(vector,(0,2,1))", "rank 0=a slot=0:0-1;1:*", "[3,c]"} {
+		"(vector,(0,2,1))", "rank 0=a slot=0:0-1;1:*", "domain=[3,c];order=scatter;map=all"} {
 		f.Add(i, text)
 	}
 	f.Fuzz(func(t *testing.T, which int, text string) {
 		p := &Policy{}
 		grammars := []func(string) error{
 			func(s string) error { _, err := p.SetMapBy(s); return err }, p.SetRankBy, p.SetBindTo,
-			func(s string) error { _, err := p.SetCPUBind(s); return err }, p.SetMemory, p.SetDistribution, p.SetTaskmap, p.SetRankmap,
+			func(s string) error { _, err := p.SetCPUBind(s); return err }, func(s string) error { _, err := p.SetMemory(s); return err }, p.SetDistribution, p.SetTaskmap, p.SetRankmap,
 			func(s string) (err error) {
 				var file RankfileParser
 				if err = file.Add(s); err == nil {
@@ -273,7 +303,7 @@ func FuzzGrammars(f *testing.F) {
 				}
 				return err
 			},
-			func(s string) error { return p.setIntelDomain(s, "2") },
+			func(s string) error { return p.SetIntelBinding(s, "2") },
 		}
 		if grammars[uint(which)%uint(len(grammars))](text) != nil {
 			return

@@ -61,8 +61,7 @@ func (p *Policy) mapRanks(locales []locale, n int) []mapped {
 // checkSharing refuses ranks that share a seat where the user did not mean it.
 func (h hardware) checkSharing(locales []locale, ranks []mapped) error {
 	p := h.policy
-	promised := p.CPUsPerRank > 1 && p.Oversubscribe != Allow && !p.Bind.Overload && p.Device == "" && p.Bind.To != Nothing
-	if !promised && p.Oversubscribe != Refuse || !slices.ContainsFunc(ranks, mapped.sharesSeat) {
+	if !p.promisesCPUs() && p.Oversubscribe != Refuse || !slices.ContainsFunc(ranks, mapped.sharesSeat) {
 		return nil
 	}
 	level, width := p.seatSize()

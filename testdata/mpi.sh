@@ -34,6 +34,9 @@ child 1 of 3 app 1 (x=y) on node2 in $PWD
 child 2 of 3 app 1 (x=y) on node2 in $PWD"
 		run -n 1 -usize 9 "$program" spawn host node3 wdir / >out
 		has 'universe 9$' out; has '^child 2 .* on node3 in /$' out
+		if [[ $1 == openmpi5 ]]; then key=PMIX_MAPBY; else key=map_by; fi
+		gompiexec -host node1:2,node2:2,node3:2 -n 1 "$program" spawn $key ppr:1:node >out
+		same "$(awk '/^child/ { print $(NF - 2) }' out | xargs)" "node1 node2 node3"
 		;;
 	stall) # rank 0 has made shared memory, and waits for a rank that never comes
 		gompiexec -host node1:2 -n 1 "$program" : -n 1 rank init hang &

@@ -135,6 +135,28 @@ func (d *Device) readLinks(classes directory) {
 	d.Down = d.Down && d.Ports == nil
 }
 
+// PortOf returns the RDMA port beneath a network interface, or none. A RoCE port lists its
+// interfaces, bonds and VLANs too. An IPoIB interface is on its port's device, and counts from 0.
+func PortOf(root, link string) Port {
+	classes := directory(root).sub("sys/class")
+	own := classes.sub("net").sub(link)
+	device, _ := filepath.EvalSymlinks(string(own.sub("device")))
+	index, _ := strconv.Atoi(own.text("dev_port"))
+	for _, fabric := range classes.sub("infiniband").names() {
+		dir := classes.sub("infiniband").sub(fabric)
+		fabricsDevice, _ := filepath.EvalSymlinks(string(dir.sub("device")))
+		for _, number := range dir.sub("ports").names() {
+			port := dir.sub("ports").sub(number)
+			listed := port.sub("gid_attrs/ndevs")
+			if device != "" && device == fabricsDevice && number == strconv.Itoa(index+1) ||
+				slices.ContainsFunc(listed.names(), func(entry string) bool { return listed.text(entry) == link }) {
+				return Port{fabric, number, port.text("link_layer")}
+			}
+		}
+	}
+	return Port{}
+}
+
 func (t *Topology) cpusNear(device directory) Set {
 	if id, err := strconv.Atoi(device.text("numa_node")); err == nil {
 		if i := slices.IndexFunc(t.Nodes, func(n Node) bool { return n.ID == id && !n.CPUs.Empty() }); i >= 0 {

@@ -1,15 +1,12 @@
 package agent
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
-	"os"
-	"regexp"
 	"strings"
 	"sync"
 
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/wire"
 )
 
 // A program whose stdout is a pipe keeps its lines in a buffer, which a crash or a kill
@@ -22,15 +19,15 @@ const (
 )
 
 // limitBuffering changes nothing that the user has set.
-func (e environment) limitBuffering(byLine bool) error {
+func (e environment) limitBuffering(job *wire.Job) error {
 	e.setDefault("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")
 	e.setDefault("PYTHONUNBUFFERED", "1")
-	if !e.choosesBuffering() {
+	if !e.hasAny(job, openMPI4Buffering, openMPI5Buffering, stdbufOutput) {
 		// Their line buffering would hold back what was printed before MPI_Init, and
 		// after that whatever puts prints.
 		e[openMPI4Buffering], e[openMPI5Buffering] = "0", "0"
 	}
-	if !byLine || e[stdbufOutput] != "" {
+	if !job.Output.LineBuffered || e[stdbufOutput] != "" {
 		return nil
 	}
 	library := stdbufLibrary()
@@ -39,27 +36,6 @@ func (e environment) limitBuffering(byLine bool) error {
 	}
 	e[stdbufOutput], e["LD_PRELOAD"] = "L", strings.TrimPrefix(e["LD_PRELOAD"]+":"+library, ":")
 	return nil
-}
-
-func (e environment) setDefault(name, value string) {
-	if _, isSet := e[name]; !isSet {
-		e[name] = value
-	}
-}
-
-// choosesBuffering also looks in Open MPI's files of parameters, which a variable would override.
-func (e environment) choosesBuffering() bool {
-	if cmp.Or(e[openMPI4Buffering], e[openMPI5Buffering], e[stdbufOutput]) != "" {
-		return true
-	}
-	files := cmp.Or(e["OMPI_MCA_mca_base_param_files"], e["OMPI_MCA_mca_param_files"], e["HOME"]+"/.openmpi/mca-params.conf")
-	for path := range strings.SplitSeq(files, ",") {
-		text, _ := os.ReadFile(path)
-		if bytes.Contains(text, []byte("stream_buffering")) && regexp.MustCompile(`(?m)^[^#\n]*_stream_buffering\b`).Match(text) {
-			return true
-		}
-	}
-	return false
 }
 
 // stdbufLibrary asks stdbuf, since each distribution keeps it elsewhere.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -79,6 +78,17 @@ func (e environment) set(variables ...string) {
 	}
 }
 
+func (e environment) setDefault(name, value string) {
+	if _, isSet := e[name]; !isSet {
+		e[name] = value
+	}
+}
+
+// hasAny also counts Open MPI's files of parameters, which a variable of ours would override.
+func (e environment) hasAny(job *wire.Job, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return e[name] != "" || slices.Contains(job.InFiles, name) })
+}
+
 // without lists the variables, less those that others will set.
 func (e environment) without(others []string) []string {
 	for _, variable := range others {
@@ -98,6 +108,7 @@ type sharedEnv struct {
 	inherited environment
 	defaults  []string
 	fixed     []string
+	network   *network // nil if the libraries choose
 }
 
 func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
@@ -124,18 +135,16 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 		return matches(w.job.Unset, name) || matches(outerJob, name) && !matches(userSettings, name)
 	})
 
-	netName := w.Hosts[w.number]
-	if w.job.Interface != "" {
-		var err error
-		if netName, err = interfaceAddress(w.job.Interface); err != nil {
-			return s, err
-		}
+	netName, err := w.chooseNetwork(&s)
+	if err != nil {
+		return s, err
 	}
 	s.defaults = []string{
 		"MPIR_CVAR_PMI_VERSION=1", // offered both PMI-1 and PMIx, MPICH 5 would give up
-		"MPIR_CVAR_CH3_INTERFACE_HOSTNAME=" + netName,
-		"PMI_HOSTNAME=" + netName,
 		fmt.Sprintf("OMPI_MCA_orte_precondition_transports=%016x-%.16s", w.Secret, w.APID), // PSM2's job key
+	}
+	if !w.job.NoHostnames {
+		s.defaults = append(s.defaults, "MPIR_CVAR_CH3_INTERFACE_HOSTNAME="+netName, "PMI_HOSTNAME="+netName)
 	}
 	if filepath.Dir(w.guard.Dir) == guard.SharedMemory {
 		s.defaults = append(s.defaults, intelSegments+"="+w.guard.Dir)
@@ -171,7 +180,7 @@ func (w *world) commandEnv(p *program, s sharedEnv) (environment, error) {
 	env := make(environment, len(s.inherited)+len(s.defaults)+len(s.fixed))
 	env.set(s.defaults...)
 	for name, value := range s.inherited {
-		if !p.Selective || matches(p.Inherit, name) {
+		if (!p.Selective || matches(p.Inherit, name)) && !matches(p.Unset, name) {
 			env[name] = value
 		}
 	}
@@ -179,7 +188,10 @@ func (w *world) commandEnv(p *program, s sharedEnv) (environment, error) {
 	env.set(w.Env...)
 	env.set(p.Env...)
 	env.set(s.fixed...)
-	return env, env.limitBuffering(w.job.Output.LineBuffered)
+	if s.network != nil {
+		s.network.steer(env, w.job)
+	}
+	return env, env.limitBuffering(w.job)
 }
 
 // rankEnv has both Hydra's and Open MPI's names, as wrapper scripts read either.
@@ -190,19 +202,4 @@ func (w *world) rankEnv(r *rank) []string {
 		"MPI_LOCALRANKID=" + local, "PMI_LOCAL_RANK=" + local, "PALS_LOCAL_RANKID=" + local,
 		"OMPI_COMM_WORLD_LOCAL_RANK=" + local, "OMPI_COMM_WORLD_NODE_RANK=" + local,
 	}, r.binding.Env...)
-}
-
-// interfaceAddress returns an address of a network interface, IPv4 if it has one.
-func interfaceAddress(name string) (string, error) {
-	link, err := net.InterfaceByName(name)
-	if err != nil {
-		return "", fmt.Errorf("there is no network interface %s", name)
-	}
-	addresses, _ := link.Addrs() // IPv4 first
-	for _, address := range addresses {
-		if network, ok := address.(*net.IPNet); ok && !network.IP.IsLinkLocalUnicast() {
-			return network.IP.String(), nil
-		}
-	}
-	return "", fmt.Errorf("the network interface %s has no address", name)
 }

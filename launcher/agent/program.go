@@ -66,6 +66,14 @@ func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
 	return p, err
 }
 
+// unset returns those of some variables that the program's environment lacks.
+func (p *program) unset(variables []string) []string {
+	return slices.DeleteFunc(slices.Clone(variables), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.ContainsFunc(p.env, func(own string) bool { return strings.HasPrefix(own, name+"=") })
+	})
+}
+
 func checkDirectory(dir string) error { return unix.Access(dir+"/.", unix.X_OK) }
 
 // find looks as a shell does, but in -path first and in the working directory last.
@@ -92,12 +100,19 @@ func (p *program) find(r *rank, name string) (string, error) {
 			err = unix.EISDIR
 		}
 		obstacle = cmp.Or(err, unix.Access(absolute, unix.X_OK))
-		if obstacle == nil {
+		if obstacle == nil && (p.dir == p.Dir || filepath.IsAbs(path)) {
 			return path, nil
 		}
 	}
+	if p.dir != p.Dir && !filepath.IsAbs(name) && (obstacle == nil || len(candidates) == 1) { // there it would be another program
+		return "", r.failure(wire.StatusNotFound, "was not found: that host cannot enter "+p.Dir+"\nhint: give the program's full path, or -wdir")
+	}
 	if errors.Is(obstacle, unix.ENOENT) || errors.Is(obstacle, unix.ENOTDIR) {
-		return "", r.failure(wire.StatusNotFound, "was not found\nhint: the program must be on every host: at that path, or else in -path, PATH or the working directory")
+		cause := "was not found\nhint: the program must be on every host: at that path, or else in -path, PATH or the working directory"
+		if r.App > 0 && r.proc.World == 0 && !p.PerRank {
+			cause += "\nhint: a lone \":\" began this command; to pass one to a program, choose another --separator"
+		}
+		return "", r.failure(wire.StatusNotFound, cause)
 	}
 	return "", r.execFailure(obstacle)
 }

@@ -93,7 +93,7 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 
 	task := &usage.Task{Step: w.ID, Rank: r.proc.Rank, Describe: r.describe}
 	spec := &process.Spec{
-		Path: path, Args: args, Dir: p.dir, Env: slices.Concat(p.env, w.rankEnv(r)),
+		Path: path, Args: args, Dir: p.dir, Env: slices.Concat(p.env, w.rankEnv(r), p.unset(r.binding.Defaults)),
 		Files: slices.Concat([]uintptr{uintptr(stdin), uintptr(outputs[0]), uintptr(outputs[1])}, passedFiles(), []uintptr{uintptr(theirs)}),
 		// The death signal follows the thread, and Go ends a thread only if it is left locked.
 		Sys: syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL},

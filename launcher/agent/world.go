@@ -116,7 +116,7 @@ func (w *world) bindings(ranks int) ([]rankmap.Binding, error) {
 	if err != nil {
 		return nil, err
 	}
-	placement, err := rankmap.Place(&rankmap.Policy{}, rankmap.Host{Topology: t}, make([]int, ranks))
+	placement, err := rankmap.Place(rankmap.Host{Topology: t}, rankmap.Alike(&rankmap.Policy{}, ranks))
 	return placement.Bindings, err
 }
 
@@ -189,14 +189,20 @@ func (w *world) prepare() error {
 	return nil
 }
 
-// countOffsets numbers each rank among those of its command.
+// countOffsets does as _in_range in Slurm's multi_prog.c.
 func (w *world) countOffsets() {
-	counts := make([]int, len(w.Commands))
-	for place := range w.Layout.Ranks() {
-		if place.Host == w.number {
-			w.ranks[place.Local].offset = counts[place.App]
+	offsets := map[int]int{}
+	for _, c := range w.Commands {
+		for offset, rank := range c.Listed {
+			offsets[rank] = offset
 		}
-		counts[place.App]++
+	}
+	for _, r := range w.ranks {
+		offset, isListed := offsets[r.proc.Rank]
+		if !isListed {
+			offset = r.proc.Rank
+		}
+		r.offset = offset
 	}
 }
 
@@ -247,7 +253,7 @@ func describe(w *wire.World, version int) *apinfo.Job {
 		onHost[key] += run.Count
 		command.Ranks += run.Count
 		command.RanksPerNode = max(command.RanksPerNode, onHost[key])
-		command.CPUsPerRank = max(1, w.CPUsPerRank)
+		command.CPUsPerRank = w.Commands[run.App].CPUsPerRank
 	}
 	job.Ranks = make([]apinfo.Rank, 0, w.Layout.Size())
 	for place := range w.Layout.Ranks() {

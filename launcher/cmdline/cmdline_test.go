@@ -20,6 +20,30 @@ func TestNoSpellingIsInATableTwice(t *testing.T) {
 	}
 }
 
+func TestEachOptionThatActsHasAnExample(t *testing.T) {
+	for _, o := range launchOptions {
+		if o.names != "" && o.set != nil && examplesOf([]option{o}) == nil {
+			t.Errorf("%s has no example", o.names)
+		}
+	}
+}
+
+func TestExamplesAreRight(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for name, text := range map[string]string{
+		"hosts": "a:8", "commands": "-n 2 app", "roles": "* app", "settings": "A=1", "tuning": "btl = self", "rankfile": "rank 0=a slot=0",
+	} {
+		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for line := range strings.Lines(examples) {
+		if _, err := Parse(strings.Fields(line)); err != nil {
+			t.Errorf("%s: %v", line, err)
+		}
+	}
+}
+
 func TestDocsHaveTheTable(t *testing.T) {
 	request, err := Parse([]string{"--generate", "markdown"})
 	if docs, _ := os.ReadFile("../../docs/options.md"); err != nil || !strings.HasSuffix(string(docs), request.Text) {

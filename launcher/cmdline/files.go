@@ -26,15 +26,15 @@ func readFile(path string, read func(*os.File) error) error {
 }
 
 func readWords(path string, use func(words []string) error) error {
-	return readFile(path, func(file *os.File) error { return eachLineOfWords(path, file, use) })
+	return readFile(path, func(file *os.File) error { return eachLineOfWords(path, file, shlex.Split, use) })
 }
 
 // eachLineOfWords quotes as a shell does, but expands nothing. A final backslash
 // continues a line.
-func eachLineOfWords(name string, r io.Reader, use func(words []string) error) error {
+func eachLineOfWords(name string, r io.Reader, split func(string) ([]string, error), use func(words []string) error) error {
 	var text strings.Builder
 	flush := func() error {
-		words, err := shlex.Split(text.String())
+		words, err := split(text.String())
 		text.Reset()
 		if err != nil {
 			return errors.New("a quote is not closed")
@@ -106,6 +106,7 @@ func (p *parser) readCommandFiles() error {
 		return nil
 	}
 	shared := p.command
+	shared.Unset, shared.placings, shared.Machines = slices.Clip(shared.Unset), slices.Clip(shared.placings), nil
 	shared.Env, shared.Inherit, shared.Hosts = slices.Clip(shared.Env), slices.Clip(shared.Inherit), nil
 	hosts := p.command.Hosts
 	p.command = shared

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"gompiexec/launcher/wire"
+	"gompiexec/rankmap"
 )
 
 func generate(p *parser, what string) error {
@@ -23,11 +24,8 @@ func markdownTables(table []option) string {
 			fmt.Fprintf(&text, "\n## %s\n\n| Option | Meaning | Default from |\n|---|---|---|\n", o.heading)
 		}
 		var defaults []string
-		for name := range strings.FieldsSeq(o.env) {
+		for _, name := range o.variables() {
 			defaults = append(defaults, "`"+name+"`")
-		}
-		for key := range strings.FieldsSeq(o.mca) {
-			defaults = append(defaults, "MCA `"+key+"`")
 		}
 		escape := strings.NewReplacer("|", `\|`).Replace
 		fmt.Fprintf(&text, "| `%s` | %s | %s |\n", escape(o.usage(strings.Fields(o.names))), escape(o.help+o.refusal), strings.Join(defaults, ", "))
@@ -59,6 +57,26 @@ Options take one dash or two, and their value after a blank or =.
 		}
 		fmt.Fprintf(&text, ".TP\n\\fB%s\\fR\n\\&%s\n", roff(o.usage(strings.Fields(o.names))), roff(o.description()))
 	}
+	fmt.Fprintf(&text, `.SH ENVIRONMENT
+The variables in brackets above stand for their options, which win over them.
+MCA KEY is OMPI_MCA_KEY or PRTE_MCA_KEY, or that key in \-\-mca or a file of parameters.
+Without options for CPUs, %s are read as Intel MPI reads them.
+Those of Open MPI and Intel MPI also count in \-genv, \-env and \-x.
+Each rank gets PMI_RANK, PMI_SIZE, MPI_LOCALRANKID and MPI_LOCALNRANKS, and Open MPI's names for them.
+.SH FILES
+.TP
+.I ./machines
+The hosts, outside a batch allocation and if no option names any.
+.TP
+.IR ~/.ssh/config ", " ~/.ssh/known_hosts
+How to reach hosts, as for ssh.
+.TP
+.IR ~/.openmpi/mca\-params.conf ", " ~/.prte/mca\-params.conf
+Parameters, as are the files of the Open MPI whose ompi_info is on PATH.
+.TP
+.I ~/.cache/gompiexec
+The builds that a host has been sent, and the logins that were refused.
+`, strings.ReplaceAll(rankmap.IntelVariables, " ", ", "))
 	text.WriteString(`.SH EXIT STATUS
 That of the first failure: the rank's code, the code given to MPI_Abort, or 128 plus a signal's number;
 126 or 127 if a program cannot start; 124 for a timeout; 2 for an error of usage; 255 if a host fails.
@@ -68,6 +86,11 @@ gompiexec \-n 64 \-machinefile hosts ./app
 gompiexec \-n 1 ./master : \-n 15 ./worker
 gompiexec \-n 8 \-\-map\-by numa:PE=4 \-\-dry\-run ./app
 .fi
+.SH SEE ALSO
+.BR ssh (1),
+.BR ssh_config (5),
+.BR srun (1),
+and the manual in share/doc/gompiexec beside this page's directory.
 `)
 	return text.String()
 }

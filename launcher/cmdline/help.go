@@ -26,6 +26,10 @@ func (p *parser) print(text string) error {
 func (o *option) usage(names []string) string {
 	text := strings.Join(names, ", ")
 	switch {
+	case len(names) == 0:
+		return "(no option)"
+	case o.value == subject:
+		return text + " " + o.value
 	case o.isOptional():
 		return text + "[=" + o.value[1:]
 	case o.value == pair:
@@ -38,24 +42,89 @@ func (o *option) usage(names []string) string {
 
 func (o *option) description() string {
 	text := o.help + o.refusal
-	if o.env != "" {
-		text += " [$" + strings.ReplaceAll(o.env, " ", ", $") + "]"
+	if variables := o.variables(); variables != nil {
+		text += " [" + strings.Join(variables, ", ") + "]"
 	}
 	return text
+}
+
+// variables names those that stand for the option.
+func (o *option) variables() (names []string) {
+	add := func(prefix, list string) {
+		for name := range strings.FieldsSeq(list) {
+			if name, inverted := strings.CutPrefix(name, "!"); inverted {
+				names = append(names, prefix+name+"=0")
+			} else {
+				names = append(names, prefix+name)
+			}
+		}
+	}
+	add("", o.env)
+	add("MCA ", o.mca)
+	return names
 }
 
 // help fits on one screen, unless it shows all.
 func (p *parser) help(all bool) string {
 	text := "Usage: gompiexec " + synopsis + "\n"
 	for _, o := range p.table {
-		if o.common && !all {
-			text += fmt.Sprintf("  %-19s %s\n", o.usage([]string{o.firstName()}), o.help)
+		if names := strings.Fields(o.names); o.common && !all {
+			text += fmt.Sprintf("  %-21s %s\n", o.usage(names[:1+o.aliases]), o.help)
 		}
 	}
 	if all {
 		text += fullHelp(p.everything())
 	}
 	return text + "Options take one dash or two, and their value after a blank or =.\n"
+}
+
+// explain is --help. A topic is a heading, or its first word.
+func (p *parser) explain(subject string) error {
+	name := strings.TrimLeft(subject, "-")
+	if name == "" || name == "all" {
+		return p.print(p.help(name == "all"))
+	}
+	var rows []option
+	var topics []string
+	within := false
+	for _, o := range p.table {
+		if o.heading != "" {
+			topic, _, _ := strings.Cut(strings.ToLower(strings.ReplaceAll(o.heading, ",", "")), " ")
+			within, topics = strings.EqualFold(subject, topic) || strings.EqualFold(subject, o.heading), append(topics, topic)
+		}
+		if within {
+			rows = append(rows, o)
+		}
+	}
+	if o := p.find(name); rows == nil && o != nil {
+		rows = []option{*o}
+	}
+	if rows == nil {
+		return fmt.Errorf("there is no option or topic %q\nhint: %sthe topics are %s", subject, p.guess(name), strings.Join(topics, ", "))
+	}
+	rows[0].heading = ""
+	text := fullHelp(rows)
+	if lines := examplesOf(rows); lines != nil {
+		text += "For example:\n  gompiexec " + strings.Join(lines, "\n  gompiexec ") + "\n"
+	}
+	return p.print(text)
+}
+
+// examplesOf returns the first example of each option.
+func examplesOf(rows []option) (lines []string) {
+	all := strings.Split(examples, "\n")
+	for _, o := range rows {
+		i := slices.IndexFunc(all, func(line string) bool {
+			return slices.ContainsFunc(strings.Fields(line), func(word string) bool {
+				name, _, _ := strings.Cut(word, "=")
+				return word[0] == '-' && o.hasName(strings.TrimLeft(name, "-"))
+			})
+		})
+		if i >= 0 && !slices.Contains(lines, all[i]) {
+			lines = append(lines, all[i])
+		}
+	}
+	return lines
 }
 
 // everything is the options of a launch, and then those of --stat.

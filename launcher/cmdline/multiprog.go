@@ -6,6 +6,9 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
+
+	"github.com/google/shlex"
 
 	"gompiexec/launcher/wire"
 	"gompiexec/rankmap"
@@ -16,6 +19,7 @@ import (
 type MultiProg struct {
 	name     string
 	commands [][]string
+	ranks    [][]int // by command, as they were written
 	byRank   map[int]int
 	rest     int // the command for *, or -1
 	highest  int
@@ -30,11 +34,22 @@ func setMultiProg(p *parser, path string) error {
 
 func parseMultiProg(name string, r io.Reader) (*MultiProg, error) {
 	m := &MultiProg{name: name, byRank: map[int]int{}, rest: -1}
-	err := eachLineOfWords(name, r, m.add)
+	err := eachLineOfWords(name, r, splitWords, m.add)
 	if err == nil && len(m.commands) == 0 {
 		err = fmt.Errorf("%s names no program", name)
 	}
 	return m, err
+}
+
+// splitWords takes only a # that stands alone for the start of a comment. Slurm has none
+// after a command, so one such as #1 is an argument.
+func splitWords(line string) ([]string, error) {
+	const hidden = "\x00" // which no argument can hold
+	words, err := shlex.Split(strings.NewReplacer("# ", "# ", "#\t", "# ", "#", hidden).Replace(line + " "))
+	for i := range words {
+		words[i] = strings.ReplaceAll(words[i], hidden, "#")
+	}
+	return words, err
 }
 
 func (m *MultiProg) add(words []string) error {
@@ -43,6 +58,7 @@ func (m *MultiProg) add(words []string) error {
 	}
 	command := len(m.commands)
 	m.commands = append(m.commands, words[1:])
+	m.ranks = append(m.ranks, nil)
 	if words[0] == "*" {
 		if m.rest >= 0 {
 			return errors.New("* is given twice")
@@ -51,6 +67,7 @@ func (m *MultiProg) add(words []string) error {
 		return nil
 	}
 	ranks, err := topology.ParseNumbers(words[0], rankmap.MaxRanks)
+	m.ranks[command] = ranks
 	for _, rank := range ranks {
 		if _, twice := m.byRank[rank]; twice {
 			return fmt.Errorf("rank %d is given twice", rank)
@@ -85,7 +102,7 @@ func (m *MultiProg) Apply(layout rankmap.Layout, model wire.Command) (rankmap.La
 	for i, size := range slices.Clone(numbers) {
 		numbers[i] = len(commands)
 		if size > 0 {
-			model.Args, model.PerRank = m.commands[i], true
+			model.Args, model.PerRank, model.Listed = m.commands[i], true, m.ranks[i]
 			commands = append(commands, model)
 		}
 	}

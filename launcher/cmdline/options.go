@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/xrash/smetrics"
+
 	"github.com/urfave/cli/v2"
 )
 
@@ -75,6 +77,9 @@ func (p *parser) scanOptions(args []string, visit func(o *option, name, value st
 			}
 			value, args = value+"="+args[0], args[1:]
 		}
+		if o.value == subject && !hasValue && len(args) > 0 {
+			value, args = args[0], nil
+		}
 		if o.value == singletonWords && len(args) >= 3 {
 			value, args = value+" "+args[2], args[3:]
 		}
@@ -85,18 +90,17 @@ func (p *parser) scanOptions(args []string, visit func(o *option, name, value st
 }
 
 func (p *parser) unknown(typed, name string) error {
-	var flags []cli.Flag
-	for _, o := range p.table {
-		for known := range strings.SplitSeq(o.names, " ") {
-			known = strings.TrimLeft(known, "-")
-			if o.refusal == "" && len(known) > 1 {
-				flags = append(flags, &cli.BoolFlag{Name: known})
-			}
+	return fmt.Errorf("unknown option %s\nhint: %s--help-all lists the options", typed, p.guess(name))
+}
+
+// guess asks after an option that a slip of the finger could have made of the name, if there is one.
+func (p *parser) guess(name string) (question string) {
+	least := 1 + min(len(name)/4, 2) // one slip from four letters on, and two from eight
+	eachSpelling(p.table, func(_ *option, known string) {
+		a, b := strings.ToLower(name), strings.TrimLeft(known, "-")
+		if distance := smetrics.WagnerFischer(a, b, 1, 1, 1); distance < least {
+			least, question = distance, "did you mean "+known+"? "
 		}
-	}
-	hint := "--help-all lists the options"
-	if near := strings.TrimLeft(cli.SuggestFlag(flags, strings.ToLower(name), true), "-"); near != "" {
-		hint = fmt.Sprintf("did you mean %s? %s", spelling(p.find(near), near), hint)
-	}
-	return fmt.Errorf("unknown option %s\nhint: %s", typed, hint)
+	})
+	return question
 }

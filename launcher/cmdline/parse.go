@@ -23,7 +23,9 @@ type option struct {
 	set   func(p *parser, value string) error
 
 	heading string // starts a group of options
+	places  bool   // it is for the policy of its own command
 	common  bool   // shown by --help
+	aliases int    // how many further names that shows, for tools that look for them
 	env     string // variables that give its default
 	mca     string // Open MPI parameters that act as it
 	refusal string // why we do not do it
@@ -34,13 +36,14 @@ type option struct {
 const (
 	pair     = "NAME[=]VALUE"
 	twoWords = "KEY VALUE"
+	// subject is optional, yet also taken after a blank.
+	subject = "[OPTION|TOPIC]"
 	// singletonWords are four, of which the two in the middle are always the same.
 	singletonWords = "PORT INTERFACE KEY PID"
 )
 
-func (o *option) isFlag() bool      { return o.value == "" }
-func (o *option) isOptional() bool  { return strings.HasPrefix(o.value, "[") }
-func (o *option) firstName() string { name, _, _ := strings.Cut(o.names, " "); return name }
+func (o *option) isFlag() bool     { return o.value == "" }
+func (o *option) isOptional() bool { return strings.HasPrefix(o.value, "[") }
 
 func (o *option) hasName(name string) bool {
 	for known := range strings.SplitSeq(o.names, " ") {
@@ -68,6 +71,13 @@ type parser struct {
 	ownInherit bool
 	countedBy  string // which of -n and -c this command has
 	distDevice string
+	rankfile   []rankmap.RankfileLine
+	mapFiles   map[string]bool // those of --map-by that have been read
+	tuned      []string        // parameters from --tune
+	variables  variables
+	ompThreads string // for the policy that is being made
+
+	readsNoFiles bool
 }
 
 // Parse reads the arguments that follow the program's name. Its errors are
@@ -102,6 +112,10 @@ const defaultFanOut = 64
 func (p *parser) readCommands(args []string) error {
 	for first := true; ; first = false {
 		rest, err := p.readOptions(args)
+		if err != nil && !first && !errors.As(err, new(complete)) {
+			return fmt.Errorf("%w\nhint: the %q after %s began a new command; to pass it to that program, choose another --separator",
+				err, p.separator, p.Commands[len(p.Commands)-1].Args[0])
+		}
 		if err != nil || p.Mode == PrintText {
 			return err
 		}
@@ -139,6 +153,13 @@ func spelling(o *option, name string) string {
 
 func (p *parser) apply(o *option, name, value string) error {
 	p.given[o] = true
+	if o.places {
+		return p.place(o, name, value)
+	}
+	return p.set(o, name, value)
+}
+
+func (p *parser) set(o *option, name, value string) error {
 	if o.set == nil {
 		return nil
 	}
@@ -169,39 +190,6 @@ func (p *parser) find(name string) *option {
 	return nil
 }
 
-// readEnvironment applies the variables of each option that was not given.
-func (p *parser) readEnvironment() error {
-	for i := range p.table {
-		o := &p.table[i]
-		variables := strings.Fields(o.env)
-		for key := range strings.FieldsSeq(o.mca) {
-			variables = append(variables, "OMPI_MCA_"+key, "PRTE_MCA_"+key)
-		}
-		for _, name := range variables {
-			if value := os.Getenv(name); value != "" && !p.given[o] && !isSlurmsOwn(name, value) {
-				if err := p.applySetting(o, name, value); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// isSlurmsOwn reports whether a variable is one that Slurm sets in every job, from 23.11 on.
-// It asks for what we do there anyway, and must not override the user's choice.
-func isSlurmsOwn(name, value string) bool {
-	return strings.HasSuffix(name, "HYDRA_BOOTSTRAP") && value == "slurm" && os.Getenv("SLURM_JOB_ID") != ""
-}
-
-// applySetting takes a value from a variable or a parameter, where a flag has one too.
-func (p *parser) applySetting(o *option, name, value string) error {
-	if o.isFlag() && !slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(value)) {
-		return nil
-	}
-	return p.apply(o, name, value)
-}
-
 // finish applies defaults, and checks what no one option can.
 func (p *parser) finish() error {
 	if err := p.readCommandFiles(); err != nil {
@@ -220,30 +208,37 @@ func (p *parser) finish() error {
 		return errors.New("--json goes with --dry-run, --show-topology, --show-apinfo, --stat or --shares")
 	}
 
-	placed := p.Policy.ChoosesCPUs()
-	if err := p.readEnvironment(); err != nil {
+	// What is left in p.command from here on comes from variables, and is a default for all.
+	p.command = Command{}
+	err := p.readVariables()
+	if err == nil {
+		p.given[p.find("f")] = p.Machines != nil
+		err = p.applyVariables(p.variables, func(o *option) bool { return !o.places && !p.given[o] })
+	}
+	if err == nil {
+		err = p.makePolicies()
+	}
+	if err != nil {
 		return err
 	}
 	p.Access.Launcher = cmp.Or(p.Access.Launcher, launcherOfProgram(p.Access.Program))
 	if p.Pool == "" && (p.Mode == Shares || p.Mode == ImportUsage) {
 		return errors.New("no pool is named\nhint: add --pool DIR, or set GOMPIEXEC_POOL")
 	}
-	if !placed && !p.Policy.ChoosesCPUs() {
-		if err := p.Policy.SetIntelPinning(os.Getenv); err != nil {
-			return err
-		}
-	}
-	if p.Policy.Device == "auto" {
-		p.Policy.Device = cmp.Or(p.distDevice, "auto")
-	}
-	if p.Policy.Rankfile != nil {
-		p.Policy.Spread = rankmap.OnePerEntry
-	}
+	return p.completeCommands()
+}
 
+func (p *parser) completeCommands() error {
+	if p.Machines == nil && p.Commands[0].Hosts == nil {
+		p.Commands[0].Hosts = p.command.Hosts
+	}
 	here, err := os.Getwd()
 	for i := range p.Commands {
 		c := &p.Commands[i]
-		c.Ranks = cmp.Or(c.Ranks, p.command.Ranks) // from the environment
+		c.Ranks = cmp.Or(c.Ranks, p.command.Ranks)
+		if c.Soft == nil {
+			c.Soft = p.command.Soft
+		}
 		c.Path, c.Dir = cmp.Or(c.Path, p.globalPath), cmp.Or(c.Dir, p.globalDir)
 		c.DirIsGiven = c.Dir != ""
 		if !strings.HasPrefix(c.Dir, "/") {

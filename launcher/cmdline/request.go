@@ -36,25 +36,32 @@ type Request struct {
 	Stat    StatRequest
 	JSON    bool
 	Verbose bool
+	Quiet   bool
 
 	Commands  []Command
 	MultiProg *MultiProg
 	Env       []string // for all commands
 	Unset     []string
-	Singleton int // the pid of a program that has started us for its spawns, if any
+	// InFiles names the variables that files of parameters stand for. Our defaults must not hide them.
+	InFiles   []string
+	Umask     *int
+	Singleton int // the PID of -pmi_args, if a program has started us for its spawns
 	Universe  int // 0 for the default, -1 for unlimited
 	// MemoryKinds is MPI's mpi_memory_alloc_kinds.
 	MemoryKinds string
 
-	Machines     machines.List // from a file that was named
-	MachinesPath string
-	BatchSystem  string // the only one to look for, if not empty
-	Access       wire.Access
-	Interface    string
+	Machines        machines.List // from a file that was named
+	DefaultMachines machines.List // the same, for outside an allocation
+	MachinesPath    string
+	BatchSystem     string // the only one to look for, if not empty
+	Access          wire.Access
+	// SSHArgs and SrunArgs join Access.Args, if that is for their program.
+	SSHArgs, SrunArgs []string
+	Interface         string
+	NoHostnames       bool
 
-	Policy       rankmap.Policy
-	MapIsGiven   bool
-	OpenMPI      bool // follow Open MPI where launchers cannot both be right
+	Policy       rankmap.Policy // the first command's
+	OpenMPI      bool           // follow Open MPI where launchers cannot both be right
 	TopologyRoot string
 	ShowPlan     bool
 
@@ -62,13 +69,14 @@ type Request struct {
 	InputRank int
 	Apinfo    int
 
-	KeepGoing    bool
-	Timeout      time.Duration
-	Grace        time.Duration
-	GraceIsGiven bool
-	ShowStatuses bool
-	ReportUsage  bool
-	UsageFile    string
+	KeepGoing      bool
+	Timeout        time.Duration
+	StateOnTimeout bool
+	Grace          time.Duration
+	GraceIsGiven   bool
+	ShowStatuses   bool
+	ReportUsage    bool
+	UsageFile      string
 
 	Pool            string
 	PoolWait        time.Duration
@@ -82,4 +90,9 @@ type Command struct {
 	Soft  []rankmap.Triplet
 	Hosts machines.List
 	Arch  string
+	// Machines is its own machines file, if commands name different ones.
+	Machines machines.List
+	Policy   *rankmap.Policy
+
+	placings []placing
 }

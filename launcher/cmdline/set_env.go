@@ -1,10 +1,14 @@
 package cmdline
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/hashicorp/go-envparse"
 
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
@@ -87,39 +91,61 @@ func exportAsSrun(p *parser, list string) error {
 	return nil
 }
 
+func addNames(names *[]string, list string) error {
+	*names = append(*names, strings.Split(list, ",")...)
+	return nil
+}
+
+// extendVariable reads NAME[SEPARATOR]=VALUE.
+func (p *parser) extendVariable(text string, inFront bool) error {
+	key, addition, _ := strings.Cut(text, "=")
+	name, separator, _ := strings.Cut(strings.TrimSuffix(key, "]"), "[")
+	value := os.Getenv(name)
+	for _, assignment := range p.Env {
+		if given, found := strings.CutPrefix(assignment, name+"="); found {
+			value = given
+		}
+	}
+	parts := slices.DeleteFunc([]string{value, addition}, func(part string) bool { return part == "" })
+	if inFront {
+		slices.Reverse(parts)
+	}
+	return addGlobalEnv(p, name+"="+strings.Join(parts, cmp.Or(separator, ":")))
+}
+
+func setPrefix(p *parser, dir string) error {
+	return cmp.Or(p.extendVariable("PATH="+dir+"/bin", true), p.extendVariable("LD_LIBRARY_PATH="+dir+"/lib", true))
+}
+
 func readEnvFile(p *parser, path string) error {
 	return readFile(path, func(file *os.File) error {
 		return machines.EachLine(path, file, func(line string) error {
-			if line == "" || line[0] == '#' {
-				return nil
+			assigned, err := envparse.Parse(strings.NewReader(line))
+			for name, value := range assigned {
+				err = addGlobalEnv(p, name+"="+value)
 			}
-			return addGlobalEnv(p, line)
+			return cmp.Or(errors.Unwrap(err), err)
 		})
 	})
 }
 
-// setParameter exports an MCA parameter. Those that steer a launcher also act.
-func (p *parser) setParameter(prefix, keyValue string) error {
-	key, value, _ := strings.Cut(keyValue, "=")
-	if key == "" {
+// addParameter takes KEY=VALUE. Those that steer a launcher act as any such variable does.
+func addParameter(env *[]string, prefix, keyValue string) error {
+	if strings.HasPrefix(keyValue, "=") {
 		return fmt.Errorf("%q is not KEY VALUE", keyValue)
 	}
-	for i := range p.table {
-		if slices.Contains(strings.Fields(p.table[i].mca), key) {
-			if err := p.applySetting(&p.table[i], key, value); err != nil {
-				return err
-			}
-		}
-	}
-	return addGlobalEnv(p, prefix+keyValue)
+	return addVariable(env, prefix+keyValue)
 }
 
 func readTuneFiles(p *parser, paths string) error {
+	given := p.Env
+	defer func() { p.Env, p.tuned = given, append(p.tuned, p.Env...) }()
+	p.Env = nil
 	for path := range strings.SplitSeq(paths, ",") {
 		err := readWords(path, func(words []string) error {
 			if !strings.HasPrefix(words[0], "-") {
 				key, value, _ := strings.Cut(strings.Join(words, " "), "=")
-				return p.setParameter("OMPI_MCA_", strings.TrimSpace(key)+"="+strings.TrimSpace(value))
+				return addParameter(&p.Env, openMPIPrefix, strings.TrimSpace(key)+"="+strings.TrimSpace(value))
 			}
 			return p.readOnlyOptions(words)
 		})
@@ -128,6 +154,12 @@ func readTuneFiles(p *parser, paths string) error {
 		}
 	}
 	return nil
+}
+
+func setStreamBuffering(p *parser, mode string) error {
+	mode, err := oneOf(mode, "0", "1", "2")
+	p.Env = append(p.Env, openMPIPrefix+"ompi_stream_buffering="+mode, openMPIPrefix+"ess_base_stream_buffering="+mode)
+	return err
 }
 
 func setMemoryKinds(p *parser, kinds string) error {

@@ -6,22 +6,18 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/google/shlex"
-
 	"gompiexec/apinfo"
-	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
 	"gompiexec/rankmap"
 )
 
-// This file has the options for ranks, hosts, endings and remote start.
+// This file has the options for ranks, hosts and endings.
 
 func setCount(count *int, text string, least, most int) (err error) {
 	if *count, err = rankmap.ParseCount(text, least, most); err != nil {
@@ -42,6 +38,9 @@ func (p *parser) setRanksAs(name, n string) error {
 }
 
 func setPerHost(p *parser, n string) error {
+	if object := map[string]string{"all": "hwthread", "allcores": "core"}[n]; object != "" { // Intel MPI's
+		return setMapBy(p, "ppr:1:"+object)
+	}
 	return setCount(&p.Policy.PerHost, n, 1, rankmap.MaxRanksPerHost)
 }
 
@@ -95,10 +94,75 @@ func setUniverse(p *parser, size string) error {
 	return nil
 }
 
+// setMachinesFile gives the job the first command's files. A later command's are its own.
 func setMachinesFile(p *parser, path string) error {
 	hosts, err := machines.ReadFile(path)
-	p.Machines = append(p.Machines, hosts...)
+	if len(p.Commands) > 0 && p.Machines != nil {
+		p.command.Machines = append(p.command.Machines, hosts...)
+	} else {
+		p.Machines = append(p.Machines, hosts...)
+	}
 	return fromFile(err)
+}
+
+func setMachinesFileOrList(p *parser, text string) error {
+	if _, err := os.Stat(text); err != nil && !strings.Contains(text, "/") {
+		return addHosts(p, text)
+	}
+	return setMachinesFile(p, text)
+}
+
+// setDefaultMachines lets the file be empty, as Open MPI's own is.
+func setDefaultMachines(p *parser, path string) (err error) {
+	if p.DefaultMachines, err = machines.ReadFile(path); errors.Is(err, machines.ErrEmpty) || path == "none" {
+		return nil
+	}
+	return fromFile(err)
+}
+
+func setUmask(p *parser, text string) error {
+	mask, err := strconv.ParseUint(text, 8, 9)
+	if err != nil {
+		return fmt.Errorf("%q is not a mask like 027", text)
+	}
+	p.Umask = new(int(mask))
+	return nil
+}
+
+func checkLimits(_ *parser, list string) error {
+	for name := range strings.SplitSeq(list, ",") {
+		if _, err := oneOf(name, "all", "core", "cpu", "fsize", "data", "stack", "rss", "nproc", "nofile", "memlock", "as"); err != nil {
+			return fmt.Errorf("%w\nhint: set other limits in a wrapper script", err)
+		}
+	}
+	return nil
+}
+
+// abortOnFailure also overrides the variables that ask for the opposite.
+func abortOnFailure(p *parser, _ string) error {
+	p.KeepGoing, p.given[p.find("keep-going")] = false, true
+	return nil
+}
+
+// setRuntimeOptions takes each of Open MPI 5's as our option of like name.
+func setRuntimeOptions(p *parser, list string) error {
+	for item := range strings.SplitSeq(strings.ToLower(list), ",") {
+		key, value, _ := strings.Cut(item, "=")
+		if key == "error-nonzero-status" {
+			key, value = map[bool]string{true: "keep-going", false: "abort-on-failure"}[isFalse(value)], ""
+		}
+		key = cmp.Or(map[string]string{"donotlaunch": "dry-run", "recoverable": "keep-going"}[key], key)
+		if o := p.find(key); o != nil && (o.isFlag() || o.refusal != "") {
+			if isFalse(value) {
+				continue
+			}
+			value = ""
+		}
+		if err := p.readOnlyOptions([]string{strings.TrimSuffix("--"+key+"="+value, "=")}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func addHosts(p *parser, list string) error {
@@ -143,74 +207,29 @@ func setSeparator(p *parser, word string) error {
 	return nil
 }
 
-// setDuration takes seconds, or a number with a unit, as in 10m.
-func setDuration(d *time.Duration, text string) (err error) {
-	withUnit := text
-	if strings.Trim(text, "0123456789.") == "" {
-		withUnit += "s"
+// setDuration takes seconds, units as in 10m or 1d12h, and a batch system's [[DAYS-]HH:]MM:SS.
+func setDuration(d *time.Duration, text string) error {
+	const maxDays = 36500
+	days, rest := "0", text
+	if i := strings.IndexAny(text, "d-"); i > 0 {
+		days, rest = text[:i], text[i+1:]
 	}
-	if *d, err = time.ParseDuration(withUnit); err != nil || *d < 0 {
-		return fmt.Errorf("%q is not a time like 30, 2.5 or 10m", text)
+	switch clock := strings.Split(rest, ":"); {
+	case len(clock) == 3:
+		rest = clock[0] + "h" + clock[1] + "m" + clock[2] + "s"
+	case rest == text && len(clock) == 2:
+		rest = clock[0] + "m" + clock[1] + "s"
+	case rest == text && strings.Trim(text, "0123456789.") == "":
+		rest += "s"
+	case text == days+"d":
+		rest = "0"
 	}
-	return nil
-}
-
-func setHostTimeout(p *parser, text string) error {
-	err := setDuration(&p.Access.Timeout, text)
-	if err == nil && (p.Access.Timeout < time.Second || p.Access.Timeout > 30*24*time.Hour) {
-		return errors.New("it must be from 1 second to 720h")
+	count, badDays := strconv.ParseFloat(days, 64)
+	within, err := time.ParseDuration(rest)
+	if badDays != nil || err != nil || !(count >= 0 && count <= maxDays) || within < 0 || within > maxDays*24*time.Hour {
+		return fmt.Errorf("%q is not a time like 30, 2.5, 10m, 1d or 01:30:00", text)
 	}
-	return err
-}
-
-// launcherOfProgram returns the launcher that a program stands for, if any.
-func launcherOfProgram(program string) wire.Launcher {
-	for _, l := range []wire.Launcher{wire.LaunchSSH, wire.LaunchSlurm, wire.LaunchPBS, wire.LaunchLSF, wire.LaunchSGE} {
-		if slices.Contains(l.Programs(), filepath.Base(program)) {
-			return l
-		}
-	}
-	return ""
-}
-
-func setLauncher(p *parser, name string) error {
-	synonyms := map[string]string{"blaunch": "lsf", "qrsh": "sge", "srun": "slurm", "pbsdsh": "pbs", "local": "fork"}
-	name, err := oneOf(cmp.Or(synonyms[name], name), "ssh", "rsh", "slurm", "lsf", "sge", "pbs", "fork")
-	p.Access.Launcher = wire.Launcher(name)
-	return err
-}
-
-// setLauncherProgram also takes Open MPI's "ssh -p 2222 : rsh".
-func setLauncherProgram(p *parser, program string) error {
-	words := []string{program}
-	if _, err := os.Stat(program); err != nil {
-		first, _, _ := strings.Cut(program, " : ")
-		if words, err = shlex.Split(first); err != nil || len(words) == 0 {
-			return fmt.Errorf("%q is not a command", program)
-		}
-	}
-	p.Access.Program = words[0]
-	p.Access.Args = append(words[1:], p.Access.Args...)
-	return nil
-}
-
-func addLauncherArgs(p *parser, text string) error {
-	words, err := shlex.Split(text)
-	// Slurm sets this for Hydra in every job. It would break ssh, and our srun gets it as a variable.
-	p.Access.Args = append(p.Access.Args, slices.DeleteFunc(words, func(word string) bool { return word == "--external-launcher" })...)
-	return err
-}
-
-func setFanOut(p *parser, n string) error { return setCount(&p.Access.FanOut, n, 1, machines.MaxHosts) }
-
-func setPortRange(p *parser, text string) error {
-	ports, err := sockets.ParsePortRange(text)
-	p.Access.Ports = wire.PortRange(ports)
-	return err
-}
-
-func noTree(p *parser, _ string) error {
-	p.Access.FanOut = machines.MaxHosts
+	*d = time.Duration(count*float64(24*time.Hour)) + within
 	return nil
 }
 

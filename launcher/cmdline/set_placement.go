@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -10,17 +11,37 @@ import (
 	"gompiexec/topology"
 )
 
+// setMapBy may be called again with one value, and reads its file only once.
 func setMapBy(p *parser, policy string) error {
-	p.MapIsGiven = p.MapIsGiven || !strings.HasPrefix(policy, ":")
-	switch file, err := p.Policy.SetMapBy(policy); {
-	case err != nil || file.Path == "":
+	file, err := p.Policy.SetMapBy(policy)
+	switch {
+	case err != nil || file.Path == "" || p.mapFiles[file.Path]:
 		return err
-	case file.IsRankfile:
-		return readRankfile(p, file.Path)
-	default:
-		p.Machines = nil
-		return setMachinesFile(p, file.Path)
+	case p.readsNoFiles:
+		return errors.New("it cannot name a file; use the key hostfile")
 	}
+	p.mapFiles = map[string]bool{file.Path: true}
+	if file.IsRankfile {
+		return readRankfile(p, file.Path)
+	}
+	p.Machines = nil
+	return setMachinesFile(p, file.Path)
+}
+
+func setBinding(p *parser, text string) error {
+	if strings.Contains(text, "=") {
+		return p.Policy.SetIntelBinding(text, p.ompThreads)
+	}
+	return setBindTo(p, text)
+}
+
+func setMemory(p *parser, policy string) error {
+	if policy == "local_only" { // Open MPI's parameter
+		policy = "local"
+	}
+	verbose, err := p.Policy.SetMemory(policy)
+	p.ShowPlan = p.ShowPlan || verbose
+	return err
 }
 
 func setBindTo(p *parser, target string) error { return p.Policy.SetBindTo(target) }
@@ -31,7 +52,8 @@ func setCPUBind(p *parser, target string) error {
 	return err
 }
 
-func setCPUsPerRank(p *parser, n string) error {
+func (p *parser) setCPUsPerRank(n string, unit rankmap.Unit) error {
+	p.Policy.Unit = unit
 	return setCount(&p.Policy.CPUsPerRank, n, 1, topology.MaxIndex)
 }
 
@@ -53,7 +75,7 @@ func setGPUBind(p *parser, how string) error {
 
 func setNICBind(p *parser, how string) error {
 	how, err := oneOf(how, "closest", "none")
-	p.Policy.ClosestNIC = how == "closest"
+	p.Policy.NICsPerRank = map[string]int{"closest": 1}[how]
 	return err
 }
 
@@ -63,7 +85,7 @@ func readRankfile(p *parser, path string) error {
 		if err := machines.EachEntry(path, file, rankfile.Add); err != nil {
 			return err
 		}
-		if p.Policy.Rankfile, err = rankfile.Lines(); err != nil {
+		if p.rankfile, err = rankfile.Lines(); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		return nil
@@ -73,7 +95,8 @@ func readRankfile(p *parser, path string) error {
 func setDisplay(p *parser, list string) error {
 	p.ShowPlan = true
 	for item := range strings.SplitSeq(list, ",") {
-		if _, err := oneOf(item, "map", "map-devel", "bind", "bindings", "allocation"); err != nil {
+		item, _, _ = strings.Cut(item, "=")
+		if _, err := oneOf(item, "map", "map-devel", "bind", "bindings", "allocation", "alloc", "topo", "cpus"); err != nil {
 			return err
 		}
 	}

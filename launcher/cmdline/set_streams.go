@@ -68,6 +68,10 @@ func setOutputAsOpenMPI(p *parser, list string) (err error) {
 		switch name, value, _ := strings.Cut(item, "="); strings.ToLower(name) {
 		case "tag":
 			err = p.label("[%j,%r]<%s>: ")
+		case "tag-detailed", "tag-fullname":
+			err = p.label("[%j,%r][%h]<%s>: ")
+		case "rank":
+			err = p.label("[%r]<%s>: ")
 		case "timestamp":
 			err = timestampOutput(p, "")
 		case "merge", "merge-stderr-to-stdout":
@@ -103,6 +107,13 @@ func setInput(p *parser, ranks string) error {
 		if setCount(&p.InputRank, ranks, 0, rankmap.MaxRanks) != nil {
 			return fmt.Errorf("%q is not all, none or a rank", ranks)
 		}
+	}
+	return nil
+}
+
+func setInputAsIntel(p *parser, ranks string) error {
+	if err := setInput(p, ranks); err != nil {
+		return fmt.Errorf("%w\nhint: -s is Intel MPI's --stdin here, and not Open MPI's --preload-binary", err)
 	}
 	return nil
 }

@@ -76,9 +76,7 @@ func (j *Job) prepared(planner *plan.Planner) {
 		return
 	}
 	j.phase, j.planner = running, planner
-	for _, warning := range planner.Warnings {
-		j.say(warning)
-	}
+	j.warn(planner.Warnings)
 	j.launches = []*launch{{Launch: planner.First, phase: described}}
 	if j.ErrorsOnTerminal {
 		j.after(time.Second, progressTimer, 0)

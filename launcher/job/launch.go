@@ -118,7 +118,7 @@ func (j *Job) hintsRead(e HintsRead) {
 		return
 	}
 	if err == nil {
-		l.Launch, err = j.planner.Spawn(l.call.Spawn, j.commandOf(l.call.From), e.Hints)
+		l.Launch, err = j.planner.Spawn(l.call.Spawn, l.call.From, j.commandOf(l.call.From), e.Hints)
 	}
 	l.phase = described
 	if err != nil {
@@ -136,6 +136,12 @@ func (j *Job) reach(l *launch) {
 	l.phase, l.awaited = reaching, map[wire.HostID]bool{}
 	if j.planner.NeedsNoHosts() {
 		return
+	}
+	for _, h := range l.wanted { // a spawn may be the first to need their hardware
+		if int(h.ID) < len(j.hosts.byID) && !h.Lost && h.Topology() == nil && j.planner.Survey != nil {
+			l.awaited[h.ID] = true
+			j.send([]wire.HostID{h.ID}, j.planner.Survey)
+		}
 	}
 	var targets []wire.Target
 	for _, h := range j.planner.Enlisted[len(j.hosts.byID):] {
@@ -204,19 +210,29 @@ func (j *Job) place(l *launch) {
 		return
 	}
 	if j.Mode != cmdline.ShowTopology {
+		if l.WantsMore() {
+			l.phase = described
+			return
+		}
 		var err error
 		if l.plan, err = l.Plan(); err != nil {
 			j.failLaunch(l, wire.StatusUsage, err)
 			return
 		}
-		for _, warning := range l.plan.Warnings {
-			j.say(warning)
-		}
+		j.warn(l.plan.Warnings)
 	}
 	l.phase = planned
 	if j.Mode != cmdline.Launch || j.ShowPlan {
 		l.phase = showing
 		j.emit(Show{l.plan})
+	}
+}
+
+func (j *Job) warn(warnings []string) {
+	for _, warning := range warnings {
+		if !j.Quiet {
+			j.say(warning)
+		}
 	}
 }
 
@@ -241,16 +257,22 @@ func (j *Job) describeWorld(l *launch) *wire.World {
 	m := &wire.World{
 		// Open MPI 5 takes the number after the @ as half of its job id.
 		World:    pmi.World{ID: id, Name: "gompiexec-" + j.Secret + "@" + strconv.Itoa(id+1), Layout: l.plan.Layout},
-		Commands: l.plan.Commands, Env: j.Env, CPUsPerRank: l.plan.CPUsPerRank, Input: wire.InputRoute{Rank: wire.NoRank},
+		Commands: l.plan.Commands, Env: j.Env, Input: wire.InputRoute{Rank: wire.NoRank},
 	}
 	for _, h := range j.hosts.byID {
 		m.Hosts, m.Names = append(m.Hosts, h.Address()), append(m.Names, h.Label())
+		if h.NetName != "" {
+			m.NetNamed = append(m.NetNamed, h.ID)
+		}
 	}
 	if j.MemoryKinds != "" {
 		m.Preput = []pmi.Pair{{Key: "PMI_mpi_memory_alloc_kinds", Value: j.MemoryKinds}}
 	}
 	if l.call != nil {
 		m.Parent, m.Preput, m.Universe = &l.call.From, append(m.Preput, l.call.Spawn.Preput...), j.worlds[0].Universe
+		if m.Universe >= 0 {
+			m.Universe = max(m.Universe, j.planner.Held()+m.Layout.Size())
+		}
 	} else {
 		m.Universe = cmp.Or(j.Universe, max(l.plan.Slots, m.Layout.Size()))
 	}

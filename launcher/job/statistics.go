@@ -12,8 +12,11 @@ import (
 // QueryLimit is how long we wait for a host before we name it as silent.
 const QueryLimit = 2 * time.Second
 
-// thePool stands for a caller, where we ask for ourselves.
-const thePool = 0
+// These stand for a caller, where we ask for ourselves.
+const (
+	thePool    = 0
+	theTimeout = -1
+)
 
 type statistics struct {
 	queries   map[int]*query
@@ -94,6 +97,11 @@ func (j *Job) endQuery(id int) {
 		q.silent = append(q.silent, j.hosts.byID[id].Label())
 	}
 	report.Silent = slices.Sorted(slices.Values(q.silent))
+	if q.caller == theTimeout {
+		j.emit(Print{report.RankTable(true, 0)})
+		j.endForTimeout()
+		return
+	}
 	j.emit(Answer{q.caller, report})
 }
 
@@ -101,7 +109,7 @@ func (j *Job) usageOf(report usage.Report) *usage.Job {
 	report.Sort()
 	job := &usage.Job{Report: report, CPUsPerRank: 1}
 	if len(j.worlds) > 0 {
-		job.Program, job.CPUsPerRank = j.worlds[0].Commands[0].Args[0], max(1, j.worlds[0].CPUsPerRank)
+		job.Program, job.CPUsPerRank = j.worlds[0].Commands[0].Args[0], j.worlds[0].Commands[0].CPUsPerRank
 	}
 	return job
 }

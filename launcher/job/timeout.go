@@ -39,9 +39,19 @@ func (j *Job) timedOut() {
 		}
 		j.tell(&wire.AskIdle{})
 	}
-	if j.GraceIsGiven {
-		j.passOn(syscall.SIGTERM, j.Grace)
+	if j.StateOnTimeout && len(j.worlds) > 0 {
+		j.query(true, theTimeout)
 	} else {
+		j.endForTimeout()
+	}
+}
+
+func (j *Job) endForTimeout() {
+	switch {
+	case j.interrupted():
+	case j.GraceIsGiven:
+		j.passOn(syscall.SIGTERM, j.Grace)
+	default:
 		j.passOn(syscall.SIGTERM, time.Second)
 	}
 }

@@ -97,9 +97,7 @@ func (j *Job) hostStarted(h *host, m *wire.Started) {
 	if len(w.awaited) > 0 {
 		return
 	}
-	for _, warning := range w.warnings.Take() {
-		j.say(warning)
-	}
+	j.warn(w.warnings.Take())
 	w.phase = started
 	if w.call != nil {
 		j.root.Reply(&pmi.Reply{ID: w.call.ID, To: w.call.From, World: w.ID})
@@ -146,10 +144,10 @@ func (j *Job) retireIfEnded(w *world) {
 	if j.planner.Holds(w.ID) || w.phase == starting || w.phase == retired || j.planner.Held() == 0 && len(j.launches) == 0 {
 		return // the last goes with the job
 	}
-	kept := &wire.World{World: w.World.World, Names: w.Names, CPUsPerRank: w.CPUsPerRank}
+	kept := &wire.World{World: w.World.World, Names: w.Names}
 	kept.Preput = nil
 	for _, c := range w.Commands {
-		kept.Commands = append(kept.Commands, wire.Command{Args: []string{c.Args[0]}})
+		kept.Commands = append(kept.Commands, wire.Command{Args: []string{c.Args[0]}, CPUsPerRank: c.CPUsPerRank})
 	}
 	w.World, w.phase, w.call, w.awaited = kept, retired, nil, nil
 	j.root.Retire(w.ID)

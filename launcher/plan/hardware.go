@@ -8,6 +8,7 @@ import (
 
 	"gompiexec/launcher/cmdline"
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/wire"
 	"gompiexec/rankmap"
 	"gompiexec/topology"
 )
@@ -19,8 +20,15 @@ type hardwareTable struct {
 	env      map[string]string // the device variables that ranks get from us
 }
 
-func newHardwareTable(request *cmdline.Request, devices bool, forwarded []string) (*hardwareTable, error) {
+func newHardwareTable(request *cmdline.Request, forwarded []string) (*hardwareTable, error) {
 	t := &hardwareTable{known: map[string]*rankmap.Host{}, env: rankmap.DeviceEnv(slices.Concat(forwarded, request.Env, request.Commands[0].Env))}
+	for _, c := range request.Commands[1:] {
+		for name, value := range rankmap.DeviceEnv(c.Env) {
+			if c.Policy.GPUsPerRank+c.Policy.NICsPerRank > 0 && value != t.env[name] {
+				return nil, fmt.Errorf("%s has a %s of its own, and also asks us for devices\nhint: leave out one of them", c.Args[0], name)
+			}
+		}
+	}
 	if root := request.TopologyRoot; root != "" {
 		if _, err := os.Stat(root); err != nil {
 			return nil, fmt.Errorf("--topology-root: %w", err)
@@ -29,12 +37,22 @@ func newHardwareTable(request *cmdline.Request, devices bool, forwarded []string
 		if t.captured, err = topology.Read(root); err != nil {
 			return nil, fmt.Errorf("--topology-root: %w\nhint: it takes a directory that holds a copy of /sys", err)
 		}
-		if devices {
-			t.captured.ReadDevices(root)
-			t.captured.ReadMIG(process.Output)
-		}
+		t.captured.ReadDevices(root)
+		t.captured.ReadMIG(process.Output)
 	}
 	return t, nil
+}
+
+// survey has the launcher do all placement from now on. If it needs devices where it did
+// not, it forgets what hosts have said.
+func (p *Planner) survey(devices bool) {
+	if p.Survey != nil && (p.Survey.Devices || !devices) {
+		return
+	}
+	p.Survey = &wire.Survey{Devices: devices}
+	for _, h := range p.Enlisted {
+		h.hardware = nil
+	}
 }
 
 // Describe takes what a host said of itself.

@@ -23,7 +23,8 @@ type Host struct {
 	hardware *rankmap.Host
 	twin     *Host // an earlier host that turned out to be the same one
 	// isSlurmsName marks a name that may mean nothing to any other program.
-	isSlurmsName bool
+	isSlurmsName   bool
+	bindsByDefault bool
 	// slotsAreCores marks a bare name in Open MPI's dialect.
 	slotsAreCores bool
 	// share narrows its CPUs to those of the slots that a pool gave us.
@@ -38,12 +39,15 @@ func (h *Host) Topology() *topology.Topology {
 	return h.hardware.Topology
 }
 
-// policy is the job's, with the host's own binding if its line has one.
-func (h *Host) policy(p rankmap.Policy) *rankmap.Policy {
-	if h.Binding != "" {
-		_ = p.SetBindTo(h.Binding) // it was checked when it was read
+// policy is a command's, with the host's own binding if its line has one. That of a batch
+// system yields to the user's choice.
+func (h *Host) policy(p *rankmap.Policy) *rankmap.Policy {
+	if h.Binding == "" || h.bindsByDefault && p.ChoosesCPUs() {
+		return p
 	}
-	return &p
+	own := *p
+	_ = own.SetBindTo(h.Binding) // it was checked when it was read
+	return &own
 }
 
 // Label is what messages call the host.

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -17,23 +16,25 @@ import (
 type Launch struct {
 	*Planner
 	isSpawn  bool
-	policy   rankmap.Policy
 	lists    []rankmap.List
 	sizes    []rankmap.Command
 	commands []wire.Command
-	assigned *rankmap.Assignment // if that needs no hardware
+	assigned *rankmap.Assignment // by what we knew of the hosts when it was made
 }
 
 // Plan is where a world's ranks run. The hosts of its layout are IDs.
 type Plan struct {
-	Layout      rankmap.Layout
-	Commands    []wire.Command
-	Slots       int
-	CPUsPerRank int
+	Layout   rankmap.Layout
+	Commands []wire.Command
+	Slots    int
 	// Bindings is nil where agents do the default placement.
 	Bindings map[wire.HostID]*rankmap.Placement
 	Warnings []string
+
+	policies []*rankmap.Policy // by command, before --multi-prog divides one
 }
+
+func (p *Plan) policy(app int) *rankmap.Policy { return p.policies[min(app, len(p.policies)-1)] }
 
 func (p *Planner) firstLaunch() (*Launch, error) {
 	lists, sizes, err := p.commandLists()
@@ -41,18 +42,38 @@ func (p *Planner) firstLaunch() (*Launch, error) {
 		return nil, err
 	}
 	p.firstLists = slices.Clone(lists)
-	l := &Launch{Planner: p, policy: p.request.Policy, lists: lists, sizes: sizes}
+	l := &Launch{Planner: p, lists: lists, sizes: sizes}
 	for _, c := range p.request.Commands {
 		l.commands = append(l.commands, c.Command)
 	}
-	if multi := p.request.MultiProg; multi != nil && sizes[0].Ranks == 0 && lists[0].Implied && l.policy.PerHost == 0 {
+	if multi := p.request.MultiProg; multi != nil && sizes[0].Ranks == 0 && lists[0].Implied && sizes[0].Policy.PerHost == 0 {
 		sizes[0].Ranks = multi.Ranks()
 	}
 	return l, nil
 }
 
+func (l *Launch) anyPolicy(test func(*rankmap.Policy) bool) bool {
+	return slices.ContainsFunc(l.sizes, func(c rankmap.Command) bool { return test(c.Policy) })
+}
+
 func (l *Launch) assignsByHardware() bool {
-	return l.policy.AssignsByHardware() || l.request.OpenMPI && slices.ContainsFunc(l.named, func(h *Host) bool { return h.slotsAreCores })
+	return l.anyPolicy((*rankmap.Policy).AssignsByHardware) || !l.isSpawn && slices.ContainsFunc(l.named, func(h *Host) bool { return h.slotsAreCores })
+}
+
+func (l *Launch) surveyIfNeeded() {
+	if l.assignsByHardware() || l.anyPolicy(func(p *rankmap.Policy) bool { return !p.IsDefaultInHost() }) {
+		l.survey(l.anyPolicy((*rankmap.Policy).NeedsDevices))
+	}
+}
+
+// WantsMore is for when the wanted hosts have answered. It reports whether they have turned out
+// to lack the CPUs, and others are to be wanted too.
+func (l *Launch) WantsMore() bool {
+	if l.assigned == nil || !l.anyPolicy((*rankmap.Policy).WantsRoom) {
+		return false
+	}
+	hosts, err := l.wanted()
+	return err == nil && slices.ContainsFunc(hosts, func(h *Host) bool { return h.hardware == nil })
 }
 
 // Wanted returns the hosts that have to answer before the launch can be planned.
@@ -81,11 +102,11 @@ func (l *Launch) wanted() (hosts []*Host, err error) {
 	for _, size := range l.sizes {
 		limits[size.List] += cmp.Or(size.Ranks, rankmap.MaxRanks)
 	}
-	seen := map[int]bool{}
+	seen, isListed := map[int]bool{}, l.sizes[0].Policy.Spread == rankmap.ListedHosts
 	for i := range l.lists {
 		inList := map[int]bool{}
 		l.lists[i].Entries = slices.DeleteFunc(slices.Clone(l.lists[i].Entries), func(e rankmap.Entry) bool {
-			if e.Slots == 0 || !inList[e.Host] && len(inList) >= limits[i] && l.policy.Spread != rankmap.ListedHosts {
+			if e.Slots == 0 || !inList[e.Host] && len(inList) >= limits[i] && !isListed {
 				return true
 			}
 			inList[e.Host] = true
@@ -98,17 +119,28 @@ func (l *Launch) wanted() (hosts []*Host, err error) {
 	return hosts, nil
 }
 
+// assign takes a host that has not answered to be like one that has.
 func (l *Launch) assign() (rankmap.Assignment, error) {
-	request := rankmap.Request{Policy: &l.policy, Lists: l.lists, Commands: l.sizes}
-	if l.assignsByHardware() {
-		request.Hardware = make([]*topology.Topology, len(l.named))
-		for _, list := range l.lists {
-			for i, entry := range list.Entries {
-				h := l.named[entry.Host]
-				request.Hardware[h.number] = h.hardware.Topology
-				if h.slotsAreCores && !l.isSpawn {
-					list.Entries[i].Slots = max(1, l.policy.CPUs(h.hardware.Topology)/max(1, l.policy.CPUsPerRank))
+	request := rankmap.Request{Lists: l.lists, Commands: l.sizes}
+	described := slices.IndexFunc(l.Enlisted, func(h *Host) bool { return h.hardware != nil })
+	if described < 0 || !l.assignsByHardware() && !l.anyPolicy((*rankmap.Policy).WantsRoom) {
+		return rankmap.Assign(request)
+	}
+	request.Hardware = make([]*topology.Topology, len(l.named))
+	for _, list := range l.lists {
+		for i := range list.Entries {
+			entry, policy := &list.Entries[i], l.sizes[0].Policy
+			h := l.named[entry.Host]
+			request.Hardware[h.number] = cmp.Or(h.hardware, l.Enlisted[described].hardware).Topology
+			if h.slotsAreCores && !l.isSpawn {
+				entry.Slots = max(1, policy.CPUs(request.Hardware[h.number])/max(1, policy.CPUsPerRank))
+			}
+			if h.enlisted {
+				var seats topology.Set
+				for _, b := range l.bindingsOn(h.ID) {
+					seats = seats.Or(b.Seat)
 				}
+				entry.BusyThreads = seats.Len()
 			}
 		}
 	}
@@ -132,7 +164,10 @@ func (l *Launch) Plan() (*Plan, error) {
 	}
 	p := &Plan{
 		Layout: assignment.Layout.Renumber(ids), Commands: l.commands, Slots: assignment.Slots, Warnings: assignment.Warnings,
-		CPUsPerRank: max(l.policy.CPUsPerRank, l.policy.Bind.Count),
+	}
+	for i, size := range l.sizes {
+		l.commands[i].CPUsPerRank = size.Policy.Width()
+		p.policies = append(p.policies, size.Policy)
 	}
 	if l.lists[0].Implied {
 		p.Slots = max(p.Slots, runtime.NumCPU())
@@ -149,57 +184,5 @@ func (l *Launch) Plan() (*Plan, error) {
 	if l.Survey == nil {
 		return p, nil
 	}
-	if l.request.OpenMPI {
-		l.policy.DefaultAsOpenMPI(p.Layout.Size(), l.request.MapIsGiven)
-	}
 	return p, l.place(p)
-}
-
-// place does the work once for each kind of idle host and number of ranks.
-func (l *Launch) place(p *Plan) error {
-	type kind struct {
-		hardware *rankmap.Host
-		ranks    int
-		binding  string
-	}
-	placed := map[kind]*rankmap.Placement{}
-	ranksOn := map[int][]int{}
-	if l.policy.Rankfile != nil {
-		for rank := range p.Layout.Ranks() {
-			ranksOn[rank.Host] = append(ranksOn[rank.Host], rank.Rank)
-		}
-	}
-	var warnings, failures Causes
-	p.Bindings = map[wire.HostID]*rankmap.Placement{}
-	counts := p.Layout.Counts()
-	for _, id := range p.Layout.Hosts() {
-		h := l.Enlisted[id]
-		k, held, ranks := kind{h.hardware, counts[id], h.Binding}, l.slots[h.ID], ranksOn[id]
-		placement := placed[k]
-		if placement == nil || held > 0 || ranks != nil {
-			if ranks == nil {
-				ranks = make([]int, held+k.ranks)
-			}
-			seats, err := rankmap.Place(h.policy(l.policy), *h.hardware, ranks)
-			if err != nil {
-				failures.Add(h, err.Error())
-				continue
-			}
-			placement = &seats
-			if held > 0 {
-				seats.Bindings = l.leastHeld(h.ID, seats.Bindings, k.ranks)
-			} else {
-				placed[k] = placement
-			}
-		}
-		p.Bindings[h.ID] = placement
-		if placement.Warning != "" {
-			warnings.Add(h, placement.Warning)
-		}
-	}
-	p.Warnings = append(p.Warnings, warnings.Take()...)
-	if messages := failures.Take(); messages != nil {
-		return errors.New(messages[0])
-	}
-	return nil
 }

@@ -77,46 +77,16 @@ func (l *Ledger) each(host wire.HostID, visit func(pmi.Proc, rankmap.Binding)) {
 	}
 }
 
-// load is how many ranks hold each CPU and device of a host.
-type load struct {
-	cpus    map[int]int
-	devices map[string]int
+// policyOfRank is for one that holds its slot.
+func (l *Ledger) policyOfRank(p pmi.Proc) *rankmap.Policy {
+	h := l.worlds[p.World]
+	return h.policy(h.index.At(p.Rank).App)
 }
 
-func (l load) add(b rankmap.Binding) {
-	for cpu := range b.CPUs.All() {
-		l.cpus[cpu]++
+// bindingsOn returns those of the ranks that hold a host's slots.
+func (l *Ledger) bindingsOn(host wire.HostID) (bindings []rankmap.Binding) {
+	if l.slots[host] > 0 {
+		l.each(host, func(_ pmi.Proc, b rankmap.Binding) { bindings = append(bindings, b) })
 	}
-	for _, device := range b.Devices {
-		l.devices[device]++
-	}
-}
-
-func (l load) of(b rankmap.Binding) (cpus, devices int) {
-	for cpu := range b.CPUs.All() {
-		cpus = max(cpus, l.cpus[cpu])
-	}
-	for _, device := range b.Devices {
-		devices += l.devices[device]
-	}
-	return cpus, devices
-}
-
-// leastHeld chooses so many of a host's seats, each time the one whose CPUs, and then
-// whose devices, the fewest ranks hold.
-func (l *Ledger) leastHeld(host wire.HostID, seats []rankmap.Binding, count int) (chosen []rankmap.Binding) {
-	held := load{map[int]int{}, map[string]int{}}
-	l.each(host, func(_ pmi.Proc, b rankmap.Binding) { held.add(b) })
-	for range count {
-		best := 0
-		bestCPUs, bestDevices := held.of(seats[0])
-		for i := 1; i < len(seats) && bestCPUs+bestDevices > 0; i++ {
-			if cpus, devices := held.of(seats[i]); cmp.Or(cpus-bestCPUs, devices-bestDevices) < 0 {
-				best, bestCPUs, bestDevices = i, cpus, devices
-			}
-		}
-		held.add(seats[best])
-		chosen, seats = append(chosen, seats[best]), slices.Delete(seats, best, best+1)
-	}
-	return chosen
+	return bindings
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"gompiexec/fairshare"
@@ -73,14 +74,22 @@ func New(request *cmdline.Request, s Surroundings) (p *Planner, err error) {
 	for _, h := range p.named {
 		hostsBind = hostsBind || h.Binding != ""
 	}
-	shown, policy := request.Mode != cmdline.Launch, &request.Policy
-	if !shown && !hostsBind && !request.ShowPlan && !request.OpenMPI && request.TopologyRoot == "" && policy.IsDefaultInHost() && !policy.AssignsByHardware() {
+	shown := request.Mode != cmdline.Launch
+	if shown || hostsBind || request.ShowPlan || request.OpenMPI || request.TopologyRoot != "" {
+		p.survey(hostsBind || shown && !request.JSON || request.Mode == cmdline.ShowTopology || request.ShowPlan)
+	}
+	p.First.surveyIfNeeded()
+	if p.Survey == nil {
 		return p, nil
 	}
-	drawn := shown && !request.JSON || request.Mode == cmdline.ShowTopology || request.ShowPlan
-	p.Survey = &wire.Survey{Devices: policy.NeedsDevices() || hostsBind || drawn}
-	p.hardware, err = newHardwareTable(request, p.Survey.Devices, s.Forwarded(p.Access))
-	return p, err
+	return p, p.openHardwareTable()
+}
+
+func (p *Planner) openHardwareTable() (err error) {
+	if p.hardware == nil {
+		p.hardware, err = newHardwareTable(p.request, p.Forwarded(p.Access))
+	}
+	return err
 }
 
 // access fills in the launcher: in an allocation, the batch system's own.
@@ -102,6 +111,13 @@ func (p *Planner) access() wire.Access {
 		}
 	}
 	access.Launcher = cmp.Or(access.Launcher, wire.LaunchSSH)
+	switch access.Launcher {
+	case wire.LaunchSlurm:
+		access.Args = slices.Concat(access.Args, p.request.SrunArgs)
+	case wire.LaunchSSH, wire.LaunchRSH:
+		access.Args = slices.Concat(access.Args, p.request.SSHArgs)
+	default:
+	}
 	return access
 }
 
@@ -129,7 +145,9 @@ func nativeProgram(l wire.Launcher) string {
 // confineToShares gives each slot of a host its part of the cores, so that jobs
 // that share the host and bind their ranks do not meet.
 func (p *Planner) confineToShares() {
-	if policy := &p.request.Policy; policy.Bind.To == rankmap.Nothing || !policy.ChoosesCPUs() && !p.request.OpenMPI {
+	if !slices.ContainsFunc(p.request.Commands, func(c cmdline.Command) bool {
+		return c.Policy.Bind.To != rankmap.Nothing && (c.Policy.ChoosesCPUs() || c.Policy.OpenMP || p.request.OpenMPI)
+	}) {
 		return
 	}
 	for _, share := range p.Shares {

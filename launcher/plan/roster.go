@@ -23,7 +23,7 @@ func (p *Planner) commandLists() (lists []rankmap.List, commands []rankmap.Comma
 	// Many commands may share one long list, which is spelt out only once.
 	bySpelling, byList := map[string]int{}, map[*machines.Host]int{}
 	for _, c := range all {
-		if c.Hosts == nil && c.Arch == "" && (onlyFirstNamesHosts || p.Machines == nil) {
+		if c.Hosts == nil && c.Machines == nil && c.Arch == "" && (onlyFirstNamesHosts || p.Machines == nil) {
 			c.Hosts = all[0].Hosts
 		}
 		var last *machines.Host
@@ -46,7 +46,7 @@ func (p *Planner) commandLists() (lists []rankmap.List, commands []rankmap.Comma
 		if lists[number].Implied && c.Soft != nil {
 			lists[number].Entries[0].Slots = runtime.NumCPU()
 		}
-		commands = append(commands, rankmap.Command{Ranks: c.Ranks, List: number, Soft: c.Soft})
+		commands = append(commands, rankmap.Command{Policy: c.Policy, Ranks: c.Ranks, List: number, Soft: c.Soft})
 	}
 	return lists, commands, nil
 }
@@ -56,6 +56,8 @@ func (p *Planner) spelling(c cmdline.Command) string {
 	switch {
 	case c.Hosts != nil:
 		return "/" + fmt.Sprint(c.Hosts)
+	case c.Machines != nil && !slices.Equal(c.Machines, p.Machines):
+		return "//" + fmt.Sprint(c.Machines)
 	case p.Machines != nil:
 		return ""
 	}
@@ -79,7 +81,7 @@ func (p *Planner) listFor(c cmdline.Command) (rankmap.List, error) {
 			return rankmap.List{}, err
 		}
 	}
-	list := p.enter(p.withoutThisHost(hosts), p.request.OpenMPI && (fromFile || implied))
+	list := p.enter(p.withoutThisHost(hosts), (p.request.OpenMPI || p.request.Policy.ThreadsAsCPUs) && (fromFile || implied))
 	list.Implied = implied && p.request.Policy.Rankfile == nil
 	return list, nil
 }
@@ -97,18 +99,26 @@ func thisHostFirst(hosts machines.List) machines.List {
 }
 
 // source follows the order: -host, a file that was named, a search that was
-// asked for, the allocation, ./machines. With none, the list is nil.
+// asked for, the allocation, a default file, ./machines. With none, the list is nil.
 func (p *Planner) source(c cmdline.Command) (hosts machines.List, fromFile bool, err error) {
 	switch request := p.request; {
 	case c.Hosts != nil:
 		hosts, err = p.described(c.Hosts)
+		for i := range hosts {
+			// A bare name is one slot, as in Hydra and Open MPI, so -n 2 -host a,b uses both.
+			hosts[i].Slots, hosts[i].Counted = c.Hosts[i].Slots, c.Hosts[i].Counted
+		}
 		return hosts, false, err
+	case c.Machines != nil:
+		hosts = c.Machines
 	case p.Machines != nil:
 		hosts = p.Machines
 	case p.unreadAllocation != nil && request.MachinesPath == "" && c.Arch == "" && request.Policy.Rankfile == nil:
 		return nil, false, p.unreadAllocation
 	case p.allocation != nil && request.MachinesPath == "" && c.Arch == "":
 		return p.allocation.Hosts, false, nil
+	case request.DefaultMachines != nil && request.MachinesPath == "" && c.Arch == "":
+		hosts = request.DefaultMachines
 	default:
 		path, err := machines.Find(request.MachinesPath, c.Arch)
 		if path == "" {
@@ -191,6 +201,7 @@ func (p *Planner) enter(hosts machines.List, asOpenMPI bool) (list rankmap.List)
 		h := p.byKey[mention.Key()]
 		if h == nil {
 			h = &Host{Host: mention, number: len(p.named)}
+			h.bindsByDefault = p.Access.Batch == string(wire.LaunchLSF) && p.Machines == nil
 			if p.Access.Batch == string(wire.LaunchSlurm) {
 				_, h.isSlurmsName = p.allocation.Components[strings.ToLower(h.Name)]
 			}

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
+	"gompiexec/launcher/cmdline"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
 	"gompiexec/pmi"
@@ -46,11 +48,12 @@ func (p *Planner) ReadHints(spawn *pmi.Spawn, dir string) (hints Hints, err erro
 }
 
 // Spawn returns the launch for MPI_Comm_spawn, whose commands are like the caller's model.
-func (p *Planner) Spawn(spawn *pmi.Spawn, model wire.Command, hints Hints) (*Launch, error) {
+func (p *Planner) Spawn(spawn *pmi.Spawn, caller pmi.Proc, model wire.Command, hints Hints) (*Launch, error) {
 	if len(spawn.Commands) == 0 {
 		return nil, errors.New("it names no program")
 	}
-	l := &Launch{Planner: p, isSpawn: true, policy: rankmap.ForSpawn(p.request.Policy)}
+	l := &Launch{Planner: p, isSpawn: true}
+	inherited := rankmap.ForSpawn(*p.policyOfRank(caller))
 	bySource := map[string]int{}
 	for i, c := range spawn.Commands {
 		if c.Ranks < 1 || c.Ranks > rankmap.MaxRanks {
@@ -77,9 +80,20 @@ func (p *Planner) Spawn(spawn *pmi.Spawn, model wire.Command, hints Hints) (*Lau
 			}
 			bySource[source], l.lists = len(l.lists), append(l.lists, list)
 		}
-		l.commands, l.sizes = append(l.commands, command), append(l.sizes, rankmap.Command{Ranks: c.Ranks, List: bySource[source]})
+		policy, err := cmdline.SpawnPolicy(inherited, c.Hints)
+		if err != nil {
+			return nil, err
+		}
+		if i > 0 && reflect.DeepEqual(policy, l.sizes[i-1].Policy) {
+			policy = l.sizes[i-1].Policy
+		}
+		l.commands, l.sizes = append(l.commands, command), append(l.sizes, rankmap.Command{Policy: policy, Ranks: c.Ranks, List: bySource[source]})
 	}
-	return l, nil
+	l.surveyIfNeeded()
+	if p.Survey == nil {
+		return l, nil
+	}
+	return l, p.openHardwareTable()
 }
 
 // spawnList is the free slots of the hosts that were hinted at, or else of the

@@ -59,7 +59,7 @@ func (l *Loopback) isOwn(peer netip.AddrPort) bool {
 		return a.uid() == os.Geteuid()
 	}
 	fs, _ := procfs.NewDefaultFS()
-	table, err := fs.NetTCP()
+	table, err := fs.NetTCP()                              //nolint:staticcheck // deprecated for netlink, which has just failed
 	tells := err != nil && !errors.Is(err, os.ErrNotExist) // we may only be out of descriptors
 	is := func(ip net.IP, port uint64, a netip.AddrPort) bool {
 		return ip.Equal(a.Addr().AsSlice()) && port == uint64(a.Port())

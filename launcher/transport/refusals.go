@@ -39,7 +39,7 @@ func newAttempt(config sshconfig.Host, signers []ssh.Signer) attempt {
 	fmt.Fprintf(hash, "%q %q %q %q", here, config.User, config.Name, config.Port)
 	for _, signer := range signers {
 		_, locked := signer.(lockedKey)
-		fmt.Fprint(hash, locked, signer.PublicKey().Marshal())
+		fmt.Fprintf(hash, " %v %x", locked, signer.PublicKey().Marshal())
 	}
 	return attempt(hex.EncodeToString(hash.Sum(nil)[:12]))
 }

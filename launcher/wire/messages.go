@@ -62,10 +62,13 @@ type Job struct {
 	ID  string
 	Env []string // the launcher's, less what is bound to its host
 	// Stale is variables of an earlier job, which a warm agent may have inherited.
-	Stale       []string
-	Unset       []string // variables that ranks do not inherit; NAME* is a prefix
-	Limits      Limits
-	Interface   string // whose address is each host's netname, if not empty
+	Stale  []string
+	Unset  []string // variables that ranks do not inherit; NAME* is a prefix
+	Limits Limits
+	// InFiles is variables that a file of parameters stands for, and that get no default from us.
+	InFiles     []string
+	Interface   string // a name or a subnet: the one for the ranks' traffic, if not empty
+	NoHostnames bool   // do not tell MPICH what each host is called
 	FinalUsage  bool
 	KeepGoing   bool
 	InBatch     bool // a batch system may signal any of the job's processes
@@ -89,9 +92,9 @@ type OutputSettings struct {
 type World struct {
 	pmi.World
 	Names        []string // of the hosts, as the user wrote them
+	NetNamed     []HostID // those whose netname the user gave
 	Commands     []Command
 	Env          []string // for all commands
-	CPUsPerRank  int
 	Input        InputRoute
 	APID         string
 	ControlPorts string
@@ -104,15 +107,18 @@ type Bindings struct{ ByLocalRank []rankmap.Binding }
 
 // Command is one program of a world.
 type Command struct {
-	Args       []string // the program first
-	PerRank    bool     // %t and %o in Args stand for the rank and its offset
-	Dir        string
-	DirIsGiven bool // else it is the launcher's, which a host may lack
-	Path       string
-	Env        []string
+	Args        []string // the program first
+	PerRank     bool     // %t and %o in Args stand for the rank and its offset
+	Listed      []int    // the ranks in the order that gives their offsets, if that is not the rank
+	CPUsPerRank int
+	Dir         string
+	DirIsGiven  bool // else it is the launcher's, which a host may lack
+	Path        string
+	Env         []string
 	// With Selective, ranks inherit only the variables that Inherit names.
 	Selective bool
 	Inherit   []string
+	Unset     []string // as for the Job
 }
 
 // InputRoute says which ranks get our stdin.

@@ -14,6 +14,10 @@ await grep -qx up "/sys/class/net/$near1/operstate"
 same "$(seen -n 2 --nic-bind closest)" "0-3 default $near0|4-7 default $near1"
 same "$(seen -n 3 --map-by dist --dist-device "$near1" --bind-to core)" "4-5 default|6-7 default|0-1 default"
 
+# A RoCE interface stands for its RDMA port.
+modprobe -a crc32_generic rdma_rxe; ip addr add 10.77.0.1/24 dev eth1; rdma link add roce0 type rxe netdev eth1
+same "$(gompiexec -iface 10.77.0.0/24 sh -c 'echo $UCX_NET_DEVICES $NCCL_IB_HCA $FI_VERBS_DEVICE_NAME')" "roce0:1 =roce0:1 roce0"
+
 # A cpuset, which forbids the memory of node 1. Node 2 is the nearest to that.
 echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/job; echo 1-5 >/sys/fs/cgroup/job/cpuset.cpus; echo 0,2 >/sys/fs/cgroup/job/cpuset.mems

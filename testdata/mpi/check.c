@@ -94,6 +94,7 @@ static void meet(MPI_Comm inter, int is_child, const char *argument) {
 	gethostname(host, sizeof host);
 	require(getcwd(dir, sizeof dir) != NULL, "directory");
 	MPI_Intercomm_merge(inter, is_child, &all);
+	require(!is_child || attribute(MPI_UNIVERSE_SIZE) > size, "universe");
 	if (is_child)
 		snprintf(line, sizeof line, "child %d of %d app %d (%s) on %s in %s", rank, size, attribute(MPI_APPNUM), argument, host, dir);
 	else
@@ -174,6 +175,10 @@ int main(int argc, char **argv) {
 		names(what[0] == 'c');
 	} else if (strcmp(what, "spawn") == 0) {
 		spawn(argc, argv);
+	} else if (strcmp(what, "broadcast") == 0) {
+		static char data[20 << 20];
+		MPI_Bcast(data, sizeof data, MPI_CHAR, 0, MPI_COMM_WORLD);
+		MPI_Barrier(MPI_COMM_WORLD);
 	} else if (strcmp(what, "abort") == 0) {
 		if (rank == size - 1)
 			MPI_Abort(MPI_COMM_WORLD, 7);

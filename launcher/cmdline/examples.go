@@ -1,0 +1,82 @@
+package cmdline
+
+// examples has a use of each option that does something. --help shows those that have the one
+// asked for.
+const examples = `-n 64 -machinefile hosts ./app
+-c 4 ./app
+-ppn 8 -host node[1-4] ./app
+-pernode -machine hosts hostname
+-npersocket 2 ./app
+-soft 2:64:2 -machinefile hosts ./app
+-n 64 --oversubscribe ./app
+-n 8 --nooversubscribe --default-hostfile hosts ./app
+-n 1 -usize 16 python3 script.py
+-machinefilepath .:/etc -arch x86 ./app.x86 : -arch arm ./app.arm
+--nolocal -rmk slurm ./app
+-n 1 -wdir ocean ./ocean : -n 1 -path bin air
+-gwdir run -gpath bin -n 2 app
+-configfile commands
+-n 8 --multi-prog roles
+--separator + echo a : b
+-pmi_args 40001 default_interface default_key 1234
+--umask 027 --rlimits CORE --prefix /opt/openmpi ./app
+-genv LEVEL 1 -env ROLE master ./app : -n 7 ./app
+-x OMP_NUM_THREADS=4 -x PATH ./app
+-genvnone -envall ./app : -envlist HOME,PATH ./tool : -envnone env
+-genvlist HOME,PATH -envexcl HOME ./app
+-genvall -genvexcl TOKEN --env-remove AWS_* ./app
+--export ALL,LEVEL=1 --env-file settings ./app
+--prepend-env PATH[:] /opt/bin --append-env FLAGS[,] fast ./app
+--mca pml ob1 --prtemca rmaps_default_mapping_policy node --pmixmca gds hash ./app
+--tune tuning -memory-alloc-kinds system ./app
+--stream-buffering 1 --display-comm --display-comm-finalize ./app
+-silent-abort -prot ./app
+-n 1 --map-by slot:PE=4 ./air : -n 2 --map-by slot:PE=1 ./ocean
+-n 8 --map-by socket --rank-by core --bind-to core ./app
+-n 4 --ppr 2:socket --omp ./app
+-n 2 -binding domain=socket ./app
+-n 4 --cpus-per-rank 2 --cpu-set 0-7 ./app
+-n 4 -d 8 --cpu-bind depth --mem-bind local ./app
+-n 4 --cpus-per-task 2 --distribution cyclic ./app
+-n 16 --use-hwthread-cpus --bind-to hwthread ./app
+--rankfile rankfile ./app
+-host a,b -rankmap 1,0,1 ./app
+-host a:2,b:2 --taskmap cyclic ./app
+-n 4 --gpus-per-rank 1 --nic-bind closest ./app
+-n 4 --gpu-bind closest ./app
+-n 4 --map-by dist --dist-device mlx5_0 ./app
+-bynode -bind-to-core ./app : -byslot -bind-to-socket ./tool : -bycore ./other
+-n 4 --topology-root copy-of-sys --dry-run --json
+-n 2 -l --timestamp-output --line-buffer ./app
+--tag-output --merge-stderr-to-stdout ./app
+-prepend-pattern %h/%r: -output-from 0 -n 4 ./app
+--no-label --no-line-buffer ./app
+-outfile-pattern out.%r -errfile-pattern err.%r ./app
+-o out.%t -e err.%t ./app
+--output-filename logs:nocopy ./app
+--output tag,dir=logs ./app
+-n 4 --stdin all ./app
+-n 4 -s all ./app
+--timeout 01:30:00 --grace 60 --report-state-on-timeout ./app
+--keep-going --host-timeout 5m -print-all-exitcodes ./app
+--abort-on-failure --runtime-options timeout=60 ./app
+--stat
+--report-usage=usage.json ./app
+--pool /shared/pool --pool-wait 1h -n 16 ./app
+--pool /shared/pool --shares
+--pool /shared/pool --import-usage usage
+--accept-new-hosts --ssh-only -host a,b ./app
+-launcher ssh -launcher-exec /usr/bin/ssh -launcher-exec-args -4 -host a,b ./app
+-r ssh --fan-out 16 --port-range 50000:50100 ./app
+--keep-warm 10m --no-tree -host a,b ./app
+--stop-warm
+-iface ib0 -host a,b ./app
+-iface 10.1.0.0/16 -disable-hostname-propagation --apinfo-version 1 ./app
+-n 4 --report-bindings -v ./app
+--display map,bind -q --dialect openmpi ./app
+--show-topology -host a,b
+--show-apinfo apinfo
+--help map-by
+--help-all
+--version
+--generate bash`
