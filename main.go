@@ -14,6 +14,7 @@ import (
 	"gompiexec/launcher/fleet"
 	"gompiexec/launcher/guard"
 	_ "gompiexec/launcher/headstart"
+	"gompiexec/launcher/streams"
 	"gompiexec/launcher/transport"
 	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
@@ -34,6 +35,8 @@ func run(args []string) int {
 			return status(guard.Sweep(args[len(args)-1], tree.Sweep), wire.StatusFailure)
 		case cmdline.SingletonOption:
 			return status(launcher.ServeSingleton(args[len(args)-1]), wire.StatusFailure)
+		case streams.RestoreOption:
+			return status(streams.RestoreIfKilled(), wire.StatusFailure)
 		case transport.KeepAliveOption:
 			return status(transport.KeepAlive(args[len(args)-1]), wire.StatusFailure)
 		}

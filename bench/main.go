@@ -75,7 +75,7 @@ func (w work) measure() {
 		defer func() { _ = exec.Command("gompiexec", "--stop-warm").Run() }()
 	}
 	var results []*result
-	for _, l := range append([]launcher{ours}, w.peers...) {
+	for _, l := range append([]launcher{*cmp.Or(w.us, &ours)}, w.peers...) {
 		results = append(results, &result{launcher: l})
 	}
 	// The first round is not counted. Each round starts with another launcher.
@@ -113,11 +113,19 @@ func (r *result) figure() string {
 }
 
 const (
-	limit     = 12 * time.Second
+	limit     = 30 * time.Second
 	crashNote = "crashed-at"
 )
 
 func (w work) run(l launcher) (time.Duration, error) {
+	if w.hung != "" {
+		pids, end, err := w.hang()
+		if err != nil {
+			return 0, err
+		}
+		defer end()
+		w.pids = pids
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	args := append(l.args(w), strings.Fields(w.program)...)

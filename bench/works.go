@@ -21,6 +21,10 @@ type work struct {
 	input int64 // bytes of stdin
 	warm  bool
 	slurm bool
+
+	us   *launcher // if not ours
+	hung string    // the program of a job to look at
+	pids []string  // of its ranks
 }
 
 // launcher gives the command line, up to the program, that does a work.
@@ -105,5 +109,5 @@ func works() []work {
 			list = append(list, w)
 		}
 	}
-	return list
+	return append(list, stackWorks()...)
 }

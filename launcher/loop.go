@@ -5,6 +5,7 @@ package launcher
 
 import (
 	"encoding/hex"
+	"errors"
 	"os"
 	"strconv"
 	"time"
@@ -28,16 +29,17 @@ type loop struct {
 	began  time.Time
 	events *wire.Queue[job.Event]
 
-	signals <-chan os.Signal
-	stopper func() *process.Stopper // waits until signals are ours
-	console *streams.Console
-	planner *plan.Planner
-	dialer  fleet.Dialer
-	fleet   *fleet.Fleet
-	input   *streams.Forwarder
-	pool    *poolClaim
-	ports   portClaims
-	stat    statServer
+	signals  <-chan os.Signal
+	stopper  func() *process.Stopper // waits until signals are ours
+	console  *streams.Console
+	terminal streams.Terminal
+	planner  *plan.Planner
+	dialer   fleet.Dialer
+	fleet    *fleet.Fleet
+	input    *streams.Forwarder
+	pool     *poolClaim
+	ports    portClaims
+	stat     statServer
 
 	forAgents *wire.Job
 	flushing  bool
@@ -51,7 +53,15 @@ func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
 		Failed: func(name string, err error) { l.events.Put(job.StreamFailed{Action: "write to " + name, Err: err}) },
 	})
 	if request.Mode == cmdline.Launch {
-		l.signals, l.stopper = subscribe()
+		l.signals, l.stopper = subscribe(request.Output.RawTerminal)
+	}
+	if request.Mode == cmdline.Launch && request.Output.RawTerminal {
+		if !streams.InputIsTerminal() {
+			Complain(errors.New("--pty needs a terminal for our stdin"))
+			return wire.StatusUsage
+		}
+		defer l.terminal.Restore()
+		l.events.Put(job.Resized(streams.TerminalSize()))
 	}
 	var secret [16]byte
 	if _, err := unix.Getrandom(secret[:], 0); err != nil {
@@ -165,7 +175,7 @@ func (l *loop) explain(host, how string) {
 func (l *loop) giveJob(hosts []*plan.Host) {
 	if l.forAgents == nil {
 		l.forAgents = &wire.Job{
-			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace,
+			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace, Backtrace: l.Backtrace, AllFrames: l.Verbose,
 			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "", InFiles: l.InFiles, NoHostnames: l.NoHostnames,
 			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
 		}

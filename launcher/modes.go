@@ -38,7 +38,12 @@ func Run(request *cmdline.Request) int {
 	case cmdline.ShowApinfo:
 		err = showApinfo(request.Path, request.JSON)
 	case cmdline.Stat:
-		err = stat(request)
+		var launch *cmdline.Request
+		if launch, err = errand(&request.Stat); launch != nil {
+			return runJob(launch, nil)
+		} else if err == nil {
+			err = stat(request)
+		}
 	case cmdline.Shares, cmdline.ImportUsage:
 		err = managePool(request)
 	case cmdline.StopWarm:

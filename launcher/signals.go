@@ -9,11 +9,12 @@ import (
 
 	"gompiexec/launcher/job"
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/streams"
 )
 
 // subscribe takes over the signals in the background, since that needs a round
 // trip to another thread for each. Call stopper before the first rank starts.
-func subscribe() (signals <-chan os.Signal, stopper func() *process.Stopper) {
+func subscribe(resizes bool) (signals <-chan os.Signal, stopper func() *process.Stopper) {
 	c, done := make(chan os.Signal, 16), make(chan *process.Stopper, 1)
 	go func() {
 		stopper := process.NewStopper()
@@ -23,6 +24,9 @@ func subscribe() (signals <-chan os.Signal, stopper func() *process.Stopper) {
 				wanted = append(wanted, s)
 			}
 		}
+		if resizes {
+			wanted = append(wanted, unix.SIGWINCH)
+		}
 		signal.Notify(c, wanted...)
 		done <- stopper
 	}()
@@ -31,6 +35,9 @@ func subscribe() (signals <-chan os.Signal, stopper func() *process.Stopper) {
 
 // signalEvents leaves out a TSTP that a CONT has followed, and the CONT that ends a stop.
 func (l *loop) signalEvents(s unix.Signal) []job.Event {
+	if s == unix.SIGWINCH {
+		return []job.Event{job.Resized(streams.TerminalSize())}
+	}
 	if s == unix.SIGTSTP && !l.stopper().Accept() || s == unix.SIGCONT && !l.stopper().Continued() {
 		return nil
 	}

@@ -2,31 +2,45 @@ package launcher
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
+	"strconv"
 	"sync"
 
 	"gompiexec/launcher/job"
 	"gompiexec/launcher/sockets"
+	"gompiexec/launcher/wire"
 	"gompiexec/usage"
 )
 
-const (
-	statPrefix = "job/"
-	// answerLimit is how long a job may take to answer.
-	answerLimit = job.QueryLimit
-)
+const statPrefix = "job/"
 
-// statServer answers --stat on a socket. The caller sends one byte, which is 1 if it
-// wants each rank, and gets a usage.Job in JSON.
+// statName is what the name of a job's socket tells. It ends with a random part, which keeps another
+// user from taking it first.
+type statName struct{ job, slurmJob int }
+
+func (n statName) with(random string) string {
+	return fmt.Sprintf("%s%d/%d/%s", statPrefix, n.job, n.slurmJob, random)
+}
+
+func parseStatName(name string) (n statName) {
+	_, _ = fmt.Sscanf(name, statPrefix+"%d/%d/", &n.job, &n.slurmJob)
+	return n
+}
+
+func (n statName) is(id int) bool { return id != 0 && (n.job == id || n.slurmJob == id) }
+
+// statServer answers --stat on a socket. The caller sends a wire.Query and gets a usage.Job,
+// both in JSON.
 type statServer struct {
 	listener *os.File
 	mu       sync.Mutex
 	callers  map[int]*os.File
 }
 
-// listen takes a name with a random end, which keeps another user from taking it first.
-func (s *statServer) listen(name string, post func(job.Event)) {
-	listener, err := sockets.Listen(statPrefix + name)
+func (s *statServer) listen(random string, post func(job.Event)) {
+	slurmJob, _ := strconv.Atoi(os.Getenv("SLURM_JOB_ID"))
+	listener, err := sockets.Listen(statName{os.Getpid(), slurmJob}.with(random))
 	if err != nil {
 		return
 	}
@@ -43,15 +57,15 @@ func (s *statServer) listen(name string, post func(job.Event)) {
 }
 
 func (s *statServer) serve(caller int, conn *os.File, post func(job.Event)) {
-	var detail [1]byte
-	if _, err := conn.Read(detail[:]); err != nil {
+	var query wire.Query
+	if json.NewDecoder(conn).Decode(&query) != nil {
 		conn.Close()
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.callers[caller] = conn
-	post(job.Asked{Caller: caller, Detail: detail[0] == 1})
+	post(job.Asked{Caller: caller, Query: query})
 }
 
 func (s *statServer) answer(caller int, report *usage.Job) {

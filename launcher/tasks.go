@@ -71,10 +71,17 @@ func (l *loop) open(w *wire.World) {
 	w.ControlPorts = l.ports.claim(w, l.planner.Enlisted)
 	if w.ID == 0 {
 		l.stopper()
-		l.stat.listen(l.id+"/"+w.APID, l.events.Put)
 	}
-	hasFiles := l.console.HasFiles()
-	l.run(job.Opening, hasFiles, func() error {
+	if w.ID == 0 && !l.IsErrand {
+		l.stat.listen(w.APID, l.events.Put)
+	}
+	hasFiles, takesTerminal := l.console.HasFiles(), w.ID == 0 && l.Output.RawTerminal
+	l.run(job.Opening, hasFiles || takesTerminal, func() error {
+		if takesTerminal {
+			if err := l.terminal.MakeRaw(); err != nil {
+				return fmt.Errorf("cannot take the terminal: %w", err)
+			}
+		}
 		if !hasFiles {
 			return nil
 		}
@@ -93,6 +100,9 @@ func (l *loop) stop() {
 	l.run(job.Stopping, true, func() error {
 		if fleet != nil {
 			defer fleet.Dialer.Suspend()()
+		}
+		if l.terminal.Restore() {
+			defer func() { _ = l.terminal.MakeRaw() }()
 		}
 		if l.pool != nil {
 			l.pool.whileStopped(l.stopper().Stop)

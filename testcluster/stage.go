@@ -113,7 +113,7 @@ func Stage(root string, programs []Program) (dir string, err error) {
 			continue // whoever needs the program says what to install
 		}
 		building.Go(func() {
-			build := exec.Command(p.Compiler[0], append([]string{"-O1", filepath.Join(root, "testdata", p.Source), "-o", filepath.Join(bin, p.Name)}, p.Compiler[1:]...)...)
+			build := exec.Command(p.Compiler[0], append([]string{"-g", "-O1", filepath.Join(root, "testdata", p.Source), "-o", filepath.Join(bin, p.Name)}, p.Compiler[1:]...)...)
 			build.Env = append(os.Environ(), "MPICH_CC=gcc", "OMPI_CC=gcc")
 			if output, err := build.CombinedOutput(); err != nil {
 				failures[i] = fmt.Errorf("cannot build %s: %w\n%s", p.Name, err, output)

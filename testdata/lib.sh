@@ -1,7 +1,7 @@
 # Runs the file named by the first argument, with these functions. Any failure ends it.
 set -Eeuo pipefail
 trap 'echo "FAILED at ${BASH_SOURCE##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
-trap 'jobs -p | xargs -r kill -KILL 2>/dev/null || true' EXIT
+trap '(($? == 0)) || tail err 2>/dev/null || true; jobs -p | xargs -r kill -KILL 2>/dev/null || true' EXIT
 
 # await COMMAND... repeats a command until it succeeds.
 await() {
@@ -50,7 +50,7 @@ json() { python3 -c "import json, sys; d = json.load(sys.stdin); print($1)"; }
 terminal() { tmux -S "$WORK/tmux" "$@"; }
 open_terminal() {
 	terminal -f /dev/null new-session -d -x 120 -y 40 "env PS1='prompt> ' PATH='$PATH' LANG=C.UTF-8 bash --norc"
-	trap 'terminal kill-server' EXIT
+	trap '(($? == 0)) || cat screen; terminal kill-server' EXIT
 	await shows 'prompt>'
 }
 enter() { terminal send-keys "$1" Enter; }

@@ -11,6 +11,11 @@ fi
 exits 7 run "$program" abort 2>err; has 'rank 3 .* called MPI_Abort with code 7' err
 exits 1 run -n 2 "$program" leave 2>err; has 'rank 1 .* without calling MPI_Finalize' err
 
+gompiexec -host "$hosts" "$program" deadlock >out 2>err &
+folded() { gompiexec --stat $! --stacks --samples 1 >tree && [[ $(grep -o 'MPI_.*' tree | xargs) == 'MPI_Recv MPI_Barrier' ]]; }
+await folded || { cat tree; false; }
+kill $!; exits 143 wait $!
+
 # Printed lines outlive a crash.
 exits 137 gompiexec -host "$hosts" -n 2 "$program" print >out 2>err
 same "$(grep -E '^(before|after|rank)' out | sort | xargs)" "after MPI_Init after MPI_Init before MPI_Init before MPI_Init rank 0 rank 1"

@@ -106,6 +106,13 @@ func (m *Meter) End(t *Task, account *syscall.Rusage) {
 	}
 }
 
+// Peak returns the most memory that a rank was seen to have.
+func (m *Meter) Peak(t *Task) float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return t.figures[PeakRSS]
+}
+
 // raise never lowers a figure: a process that has gone takes its counters with it.
 func (t *Task) raise(now Figures) {
 	for quantity, value := range now {
@@ -179,7 +186,7 @@ func (m *Meter) Report(host string, detail bool) (report Report) {
 			hosts[t.Step].PIDs = append(hosts[t.Step].PIDs, t.pids...)
 			step.Ranks = []Rank{t.describe(host)}
 		}
-		report.Merge(Report{[]Step{step}})
+		report.Merge(Report{Steps: []Step{step}})
 	}
 	for step, host := range hosts {
 		report.Steps[step].Hosts = []Host{*host}

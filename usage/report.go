@@ -5,6 +5,8 @@ package usage
 import (
 	"cmp"
 	"slices"
+
+	"gompiexec/stacks"
 )
 
 // Figures is what one rank has used, over its whole process tree. A figure that
@@ -105,11 +107,13 @@ type Rank struct {
 
 // Report is the steps of some hosts.
 type Report struct {
-	Steps []Step `json:"steps"`
+	Steps  []Step        `json:"steps"`
+	Stacks stacks.Report `json:"stacks,omitzero"` // if they were asked for
 }
 
 // Merge adds the report of other hosts.
 func (r *Report) Merge(other Report) {
+	r.Stacks.Merge(other.Stacks)
 	for _, from := range other.Steps {
 		for len(r.Steps) <= from.Step {
 			r.Steps = append(r.Steps, Step{Step: len(r.Steps), Figures: map[Quantity]Spread{}})
@@ -125,6 +129,7 @@ func (r *Report) Merge(other Report) {
 
 // Sort puts ranks and hosts in order.
 func (r *Report) Sort() {
+	r.Stacks.Sort()
 	for _, step := range r.Steps {
 		slices.SortFunc(step.Ranks, func(a, b Rank) int { return a.Rank - b.Rank })
 		slices.SortFunc(step.Hosts, func(a, b Host) int { return cmp.Or(len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name)) })

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 )
 
 // Summary is the report on a job that has ended, for people.
@@ -27,6 +29,31 @@ func (j *Job) SummaryJSON() []byte {
 		Imbalance  float64 `json:"imbalance"`
 	}{j, j.CPUSeconds(), j.Efficiency(), j.Imbalance()}, "", "  ")
 	return append(text, '\n')
+}
+
+// Overview has a row for each step of the jobs, which fits a terminal's width.
+func Overview(jobs []*Job, header bool, width int) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	if header {
+		fmt.Fprintln(w, "JOB\tRANKS\tHOSTS\tTIME\tCPU%\tMEMORY\tPEAK/RANK\tPROGRAM")
+	}
+	for _, j := range jobs {
+		for _, step := range j.Steps {
+			busy := step.Figures[CPU].Total / max(j.Seconds*float64(step.Tasks), 1e-9)
+			fmt.Fprintf(w, "%s.%d\t%d\t%d\t%v\t%.0f\t%s\t%s\t%s\n", j.ID, step.Step, step.Tasks, len(step.Hosts), time.Duration(j.Seconds)*time.Second,
+				100*busy, HumanBytes(step.Figures[RSS].Total), HumanBytes(step.Figures[PeakRSS].Max.Value), strings.Trim(strconv.Quote(filepath.Base(j.Program)), `"`))
+		}
+	}
+	w.Flush()
+	var fitted strings.Builder
+	for line := range strings.Lines(text.String()) {
+		if runes := []rune(line); len(runes)-1 > width && width > 0 {
+			line = string(runes[:width-1]) + "+\n"
+		}
+		fitted.WriteString(line)
+	}
+	return fitted.String()
 }
 
 // RankTable has a row for each rank. If rows is not 0, it has bars, and at most
@@ -61,7 +88,7 @@ func (j *Job) RankTable(header bool, rows int) string {
 		fmt.Fprintln(w, "JOB\tRANK\tHOST\tPID\tCPUS\tSTATE\tCPU%\tRSS\tSTAGE")
 	}
 	for _, r := range ranks {
-		cpu, memory := strconv.Itoa(int(r.CPUPercent+0.5)), humanBytes(r.Figures[RSS])
+		cpu, memory := strconv.Itoa(int(r.CPUPercent+0.5)), HumanBytes(r.Figures[RSS])
 		if rows > 0 {
 			cpu, memory = bar(r.CPUPercent/fullCPU)+" "+cpu, bar(r.Figures[RSS]/max(mostMemory, 1))+" "+memory
 		}
@@ -78,7 +105,8 @@ func bar(part float64) string {
 	return strings.Repeat("█", full) + strings.Repeat("·", width-full)
 }
 
-func humanBytes(n float64) string {
+// HumanBytes is like "1.5G".
+func HumanBytes(n float64) string {
 	unit := 0
 	for n /= 1024; n >= 1024 && unit < 3; n /= 1024 {
 		unit++

@@ -49,6 +49,9 @@ func (t *Table) AddColumns(list string) error {
 	return nil
 }
 
+// IsDefault reports whether no option has asked for sstat's layout.
+func (t *Table) IsDefault() bool { return t.columns == nil && !t.Parsable && !t.ByHost && !t.NoConvert }
+
 // NeedsDetail reports whether the table shows pids.
 func (t *Table) NeedsDetail() bool {
 	return t.ByHost || slices.ContainsFunc(t.columns, func(f field) bool { return f.name == "Pids" })

@@ -45,7 +45,7 @@ func TestEnergyAndFrequency(t *testing.T) {
 func TestReportsMergeInAnyOrder(t *testing.T) {
 	host := func(name string, rank int, rss float64) Report {
 		figure := single(Extreme{rss, rank, name})
-		return Report{[]Step{{Tasks: 1, Hosts: []Host{{Name: name}}, Figures: map[Quantity]Spread{RSS: figure, PeakRSS: figure}}}}
+		return Report{Steps: []Step{{Tasks: 1, Hosts: []Host{{Name: name}}, Figures: map[Quantity]Spread{RSS: figure, PeakRSS: figure}}}}
 	}
 	job := &Job{ID: "7"}
 	for _, report := range []Report{host("n2", 2, 3<<20), host("n3", 1, 3<<20), host("n1", 0, 1<<10)} {
@@ -65,7 +65,7 @@ func FuzzColumns(f *testing.F) {
 	f.Add("all,jobid%-3,maxrss%0")
 	f.Fuzz(func(t *testing.T, list string) {
 		var table Table
-		if len(list) < 100 && table.AddColumns(list) == nil && table.Format([]*Job{{Report: Report{[]Step{{}}}}}) == "" {
+		if len(list) < 100 && table.AddColumns(list) == nil && table.Format([]*Job{{Report: Report{Steps: []Step{{}}}}}) == "" {
 			t.Fatalf("%q prints nothing", list)
 		}
 	})

@@ -21,6 +21,7 @@ import (
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
 	"gompiexec/launcher/streams"
+	"gompiexec/launcher/tracer"
 	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
@@ -69,6 +70,10 @@ type agent struct {
 	starting      sync.WaitGroup // worlds whose ranks are being started
 	begun, killed atomic.Bool
 	arrivals      arrivals
+	oom           oomKills
+	// These are held for reading while a rank starts, and while a dying one's stack is read.
+	registering, tracing sync.RWMutex
+	stopWatching         func() // nil without --backtrace
 
 	mu        sync.Mutex
 	all, live map[pmi.Proc]*rank
@@ -164,7 +169,9 @@ func (a *agent) handle(frame wire.Frame) {
 	case *wire.AskIdle:
 		a.send(&wire.Idle{Ranks: a.idleRanks()})
 	case *wire.Query:
-		go func(name string) { a.send(&wire.Usage{ID: m.ID, Report: a.meter.Report(name, m.Detail)}) }(a.name)
+		go a.answer(m, a.name)
+	case *wire.TerminalSize:
+		a.collector.Resize(*m)
 	case *wire.PMI:
 		a.store.Handle(m.Message)
 	case *wire.OutputTaken:
@@ -216,6 +223,7 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 		config.Hardware = func() pmi.Hardware { return readHardware(a.guard.Dir) }
 		a.tree = tree.New(tree.Config{Mark: a.guard.Mark, Grace: job.Grace, Stalled: a.collector.Stalled, Report: func(m *wire.Remains) { a.send(m) }})
 		a.meter = usage.NewMeter("/", a.tree.Processes)
+		a.oom.countLater()
 		a.pmix, _ = sockets.ListenLoopback() // without it, PMI-1 and PMI-2 still work
 	}
 	a.store = pmi.NewHost(config)
@@ -223,6 +231,9 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 		go a.pmix.Serve(func(socket *os.File) { a.store.ServePMIx(sockets.Conn{File: socket}) })
 	}
 	a.job, a.number, a.arrivals.last = job, number, map[unix.Signal][2]time.Time{}
+	if job.Backtrace {
+		a.stopWatching = tracer.Watch(a.noteEnd)
+	}
 	a.begun.Store(true)
 	return nil
 }

@@ -20,6 +20,9 @@ func (a *agent) rank(p pmi.Proc) *rank {
 func (a *agent) sendPMI(m pmi.Message) {
 	if m.Abort != nil && a.tree != nil {
 		a.tree.Failed(a.rank(m.Abort.Proc).tree, tree.Aborted)
+		if a.job.Backtrace {
+			a.noteAbort(a.rank(m.Abort.Proc))
+		}
 	}
 	a.send(&wire.PMI{Message: m})
 }
@@ -36,10 +39,12 @@ func (a *agent) AwaitExit(p pmi.Proc, pid int, cancel <-chan struct{}) bool {
 
 // Disconnected fails a rank that may run on.
 func (a *agent) Disconnected(p pmi.Proc) {
-	if !a.killed.Load() {
-		a.tree.Failed(a.rank(p).tree, tree.Disconnected)
+	m := &wire.Disconnected{Proc: p}
+	if r := a.rank(p); !a.killed.Load() {
+		a.tree.Failed(r.tree, tree.Disconnected)
+		m.Explanation = a.explainDeath(r, 0)
 	}
-	a.send(&wire.Disconnected{Proc: p})
+	a.send(m)
 }
 
 // Refused ends a rank whose next program would hang.
@@ -94,6 +99,10 @@ func (a *agent) finish() {
 	a.awaitRanks(20 * time.Millisecond) // those that we reap ourselves need no look
 	a.tree.Finish()
 	a.awaitRanks(time.Second)
+	if a.job.Backtrace {
+		a.awaitLastStacks()
+		a.stopWatching()
+	}
 	a.meter.Stop()
 	if a.job.FinalUsage {
 		a.send(&wire.Usage{ID: wire.FinalQuery, Report: a.meter.Report(a.name, true)})

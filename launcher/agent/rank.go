@@ -5,7 +5,9 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,13 +24,17 @@ import (
 // rank is one rank of the job.
 type rank struct {
 	rankmap.Rank
-	proc    pmi.Proc
-	offset  int // among the ranks of its command
-	binding rankmap.Binding
-	client  *pmi.Client
-	tree    *tree.Rank    // which outlives the rest
-	started chan struct{} // closed once the tree has it
-	ended   chan struct{} // closed once its end has been reported
+	proc      pmi.Proc
+	host, dir string
+	began     time.Time
+	task      *usage.Task
+	traced    atomic.Bool // its last stack has been sent
+	offset    int         // among the ranks of its command
+	binding   rankmap.Binding
+	client    *pmi.Client
+	tree      *tree.Rank    // which outlives the rest
+	started   chan struct{} // closed once the tree has it
+	ended     chan struct{} // closed once its end has been reported
 }
 
 func (r *rank) describe() (cpus, stage string) {
@@ -57,32 +63,17 @@ var passedFiles = sync.OnceValue(func() []uintptr {
 func pmiFD() int { return 3 + len(passedFiles()) }
 
 func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
+	w.registering.RLock()
+	defer w.registering.RUnlock()
 	p := w.programs[r.App]
 	path, args, err := p.resolve(r)
 	if err != nil {
 		return err
 	}
-
-	stdin, stopFeeding := null, func() {}
-	switch route := w.Input; {
-	case route.Rank != r.proc.Rank && route.Rank != wire.AllRanks:
-	case route.Direct:
-		stdin = unix.Stdin
-	default:
-		if stdin, stopFeeding, err = w.feeder.Open(); err != nil {
-			return r.execFailure(err)
-		}
-		if route.Rank != wire.AllRanks { // its children may read on, as they hold up no other rank
-			stopFeeding = func() {}
-		}
-		defer unix.Close(stdin)
-	}
-	outputs, err := w.collector.Open(r.proc, w.size)
+	s, err := w.openStreams(r, null)
+	defer s.close()
 	if err != nil {
 		return r.execFailure(err)
-	}
-	for _, fd := range slices.Compact([]int{outputs[0], outputs[1]}) {
-		defer unix.Close(fd)
 	}
 	socket, theirs, err := process.SocketPair()
 	if err != nil {
@@ -91,12 +82,12 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 	defer unix.Close(theirs)
 	conn := r.client.Serve(sockets.Quiet(socket))
 
-	task := &usage.Task{Step: w.ID, Rank: r.proc.Rank, Describe: r.describe}
+	r.dir, r.began, r.task = p.dir, time.Now(), &usage.Task{Step: w.ID, Rank: r.proc.Rank, Describe: r.describe}
 	spec := &process.Spec{
 		Path: path, Args: args, Dir: p.dir, Env: slices.Concat(p.env, w.rankEnv(r), p.unset(r.binding.Defaults)),
-		Files: slices.Concat([]uintptr{uintptr(stdin), uintptr(outputs[0]), uintptr(outputs[1])}, passedFiles(), []uintptr{uintptr(theirs)}),
+		Files: slices.Concat([]uintptr{uintptr(s.fds[0]), uintptr(s.fds[1]), uintptr(s.fds[2])}, passedFiles(), []uintptr{uintptr(theirs)}),
 		// The death signal follows the thread, and Go ends a thread only if it is left locked.
-		Sys: syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL},
+		Sys: syscall.SysProcAttr{Setpgid: !s.isTerminal, Setsid: s.isTerminal, Setctty: s.isTerminal, Pdeathsig: unix.SIGKILL},
 		Changed: func(status syscall.WaitStatus, account *syscall.Rusage) {
 			if status.Stopped() {
 				w.stopped(r, status.StopSignal())
@@ -104,11 +95,15 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 			}
 			go func() {
 				<-r.started
-				w.meter.End(task, account)
-				byUs := w.tree.Exited(r.tree)
-				stopFeeding()
+				w.meter.End(r.task, account)
+				exit := wire.Exit{Proc: r.proc, Status: status, ByUs: w.tree.Exited(r.tree)}
+				s.stopFeeding()
 				conn.Drain()
-				w.exits.Add(wire.Exit{Proc: r.proc, Status: status, Stage: r.client.Leave(), ByUs: byUs})
+				exit.Stage = r.client.Leave()
+				if !exit.Clean() && !exit.ByUs {
+					exit.Explanation = w.explainDeath(r, status)
+				}
+				w.exits.Add(exit)
 				w.forget(r)
 			}()
 		},
@@ -124,11 +119,54 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 	if err != nil {
 		return r.execFailure(err)
 	}
-	task.PID, r.tree.PID = pid, pid
-	w.meter.Add(task)
-	w.tree.Add(r.tree, [3]int{stdin, outputs[0], outputs[1]})
+	r.task.PID, r.tree.PID = pid, pid
+	w.meter.Add(r.task)
+	w.tree.Add(r.tree, s.fds)
 	w.register(r)
 	return nil
+}
+
+// standardStreams is a rank's ends of its stdin, stdout and stderr.
+type standardStreams struct {
+	fds         [3]int
+	opened      []int // ours to close once it has started
+	isTerminal  bool
+	stopFeeding func()
+}
+
+func (s *standardStreams) close() {
+	for _, fd := range slices.Compact(s.opened) {
+		unix.Close(fd)
+	}
+}
+
+func (w *world) openStreams(r *rank, null int) (s *standardStreams, err error) {
+	s = &standardStreams{fds: [3]int{null}, stopFeeding: func() {}}
+	switch route := w.Input; {
+	case route.Rank != r.proc.Rank && route.Rank != wire.AllRanks:
+	case route.Terminal != nil:
+		fd, err := w.collector.OpenTerminal(r.proc, *route.Terminal, w.feeder)
+		if err == nil {
+			s.fds, s.opened, s.isTerminal = [3]int{fd, fd, fd}, []int{fd}, true
+		}
+		return s, err
+	case route.Direct:
+		s.fds[0] = unix.Stdin
+	default:
+		fd, stop, err := w.feeder.Open()
+		if err != nil {
+			return s, err
+		}
+		s.fds[0], s.opened = fd, []int{fd}
+		if route.Rank == wire.AllRanks { // a lone reader's children may read on, as they hold up no other rank
+			s.stopFeeding = stop
+		}
+	}
+	outputs, err := w.collector.Open(r.proc, w.size)
+	if err == nil {
+		s.fds[1], s.fds[2], s.opened = outputs[0], outputs[1], append(s.opened, outputs[:]...)
+	}
+	return s, err
 }
 
 func (a *agent) register(r *rank) {

@@ -16,6 +16,7 @@ import (
 
 	"gompiexec/apinfo"
 	"gompiexec/launcher/process"
+	"gompiexec/launcher/tracer"
 	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
@@ -43,7 +44,7 @@ func (a *agent) addWorld(m *wire.World) {
 	bindings, err := w.bindings(len(places))
 	processes := make([]pmi.Process, len(places))
 	for i, place := range places {
-		w.ranks = append(w.ranks, &rank{Rank: place, proc: pmi.Proc{World: m.ID, Rank: place.Rank}, started: make(chan struct{}), ended: make(chan struct{})})
+		w.ranks = append(w.ranks, &rank{Rank: place, host: m.Names[a.number], proc: pmi.Proc{World: m.ID, Rank: place.Rank}, started: make(chan struct{}), ended: make(chan struct{})})
 		w.ranks[i].tree = &tree.Rank{Proc: new(w.ranks[i].proc), Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(place.Rank)}}
 		if bindings != nil {
 			w.ranks[i].binding = bindings[i]
@@ -214,6 +215,9 @@ func (w *world) startRanks(start process.StartFunc) error {
 		return err
 	}
 	defer unix.Close(null)
+	if w.job.Backtrace {
+		start = tracer.Following(start)
+	}
 	if w.Remote && !w.SlurmSetLimits {
 		var restore func()
 		start, restore = process.Limits(w.job.Limits).Impose(start)

@@ -57,7 +57,9 @@ const examples = `-n 64 -machinefile hosts ./app
 --output tag,dir=logs ./app
 -n 4 --stdin all ./app
 -n 4 -s all ./app
---timeout 01:30:00 --grace 60 --report-state-on-timeout ./app
+--timeout 01:30:00 --grace 60 --report-state-on-timeout --get-stack-traces ./app
+--backtrace --timeout 60 --no-stack-traces ./app
+--pty 2 -n 2 ./app : -n 1 gdb ./app
 --keep-going --host-timeout 5m -print-all-exitcodes ./app
 --abort-on-failure --runtime-options timeout=60 ./app
 --stat

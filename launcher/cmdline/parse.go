@@ -86,11 +86,7 @@ func Parse(args []string) (*Request, error) {
 	if asksForStat(args) {
 		return parseStat(args)
 	}
-	p := &parser{table: launchOptions[:], given: map[*option]bool{}, separator: ":"}
-	p.Request = Request{
-		Apinfo: apinfo.DefaultVersion, Grace: 30 * time.Second,
-		Access: wire.Access{Timeout: time.Minute, FanOut: defaultFanOut},
-	}
+	p := &parser{table: launchOptions[:], given: map[*option]bool{}, separator: ":", Request: defaults()}
 	if err := p.readDefaultsFile(); err != nil {
 		return nil, err
 	}
@@ -103,6 +99,10 @@ func Parse(args []string) (*Request, error) {
 		}
 	}
 	return &p.Request, nil
+}
+
+func defaults() Request {
+	return Request{Apinfo: apinfo.DefaultVersion, Grace: 30 * time.Second, Access: wire.Access{Timeout: time.Minute, FanOut: defaultFanOut}}
 }
 
 // defaultFanOut is explained in docs/performance.md.
@@ -206,6 +206,10 @@ func (p *parser) finish() error {
 	}
 	if p.JSON && p.Mode == Launch && !p.ShowPlan {
 		return errors.New("--json goes with --dry-run, --show-topology, --show-apinfo, --stat or --shares")
+	}
+
+	if p.Output.RawTerminal && (p.given[p.find("stdin")] || p.given[p.find("s")]) {
+		return errors.New("--pty gives its rank our stdin, so it does not go with --stdin")
 	}
 
 	// What is left in p.command from here on comes from variables, and is a default for all.

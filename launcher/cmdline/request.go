@@ -37,6 +37,8 @@ type Request struct {
 	JSON    bool
 	Verbose bool
 	Quiet   bool
+	// IsErrand is set in a launch of our own, which runs --stat on another host.
+	IsErrand bool
 
 	Commands  []Command
 	MultiProg *MultiProg
@@ -69,14 +71,16 @@ type Request struct {
 	InputRank int
 	Apinfo    int
 
-	KeepGoing      bool
-	Timeout        time.Duration
-	StateOnTimeout bool
-	Grace          time.Duration
-	GraceIsGiven   bool
-	ShowStatuses   bool
-	ReportUsage    bool
-	UsageFile      string
+	KeepGoing         bool
+	Timeout           time.Duration
+	StateOnTimeout    bool
+	NoStacksOnTimeout bool
+	Backtrace         bool
+	Grace             time.Duration
+	GraceIsGiven      bool
+	ShowStatuses      bool
+	ReportUsage       bool
+	UsageFile         string
 
 	Pool            string
 	PoolWait        time.Duration

@@ -117,3 +117,8 @@ func setInputAsIntel(p *parser, ranks string) error {
 	}
 	return nil
 }
+
+func setTerminalRank(p *parser, rank string) error {
+	p.Output.RawTerminal = true
+	return setCount(&p.InputRank, rank, 0, rankmap.MaxRanks)
+}

@@ -101,6 +101,7 @@ func (j *Job) report() {
 	}
 	j.sumUpRemains()
 	j.announce()
+	j.showBacktraces()
 	j.ending.task = Flushing
 	if j.ending.abandoned {
 		j.sayAbandoned()

@@ -31,6 +31,7 @@ const (
 	timeoutTimer timerKind = iota
 	graceTimer
 	complaintTimer
+	backtraceTimer
 	ctrlCTimer
 	ctrlCHintTimer
 	stopTimer
@@ -72,8 +73,11 @@ type StreamFailed struct {
 // Asked is a question of --stat's, for Answer. Callers are numbered from 1.
 type Asked struct {
 	Caller int
-	Detail bool
+	Query  wire.Query
 }
+
+// Resized tells the size of our terminal, if a rank is to have that.
+type Resized wire.TerminalSize
 
 // Noted is something for the user to know, which changes nothing.
 type Noted struct{ Text string }
@@ -89,4 +93,5 @@ func (Finished) event()     {}
 func (Watched) event()      {}
 func (StreamFailed) event() {}
 func (Asked) event()        {}
+func (Resized) event()      {}
 func (Noted) event()        {}

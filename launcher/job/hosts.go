@@ -92,7 +92,9 @@ func (j *Job) receiveFrom(h *host, message wire.Message) {
 	case *wire.Failed:
 		j.agentFailed(h, m)
 	case *wire.Disconnected:
-		j.rankDisconnected(m.Proc)
+		j.rankDisconnected(m)
+	case *wire.LastStack:
+		j.noteLastStack(m)
 	case *wire.LastWords:
 		j.verdict.heardFrom(m.Proc)
 	case *wire.Remains:

@@ -61,11 +61,13 @@ type Job struct {
 	root     *pmi.Root
 	logged   map[string]bool // topics of MPI libraries' messages
 
-	verdict    verdict
-	ending     ending
-	turn       turn
-	suspension suspension
-	statistics statistics
+	verdict      verdict
+	ending       ending
+	turn         turn
+	suspension   suspension
+	statistics   statistics
+	backtraces   backtraces
+	terminalSize wire.TerminalSize
 }
 
 // New returns a job that waits for Begun.
@@ -112,7 +114,12 @@ func (j *Job) handle(event Event) {
 	case StreamFailed:
 		j.streamFailed(e)
 	case Asked:
-		j.query(e.Detail, e.Caller)
+		j.query(e.Query, e.Caller)
+	case Resized:
+		j.terminalSize = wire.TerminalSize(e)
+		if len(j.worlds) > 0 {
+			j.send([]wire.HostID{j.hostOf(pmi.Proc{Rank: j.InputRank}).ID}, new(j.terminalSize))
+		}
 	case Noted:
 		j.say(e.Text)
 	}
@@ -126,6 +133,8 @@ func (j *Job) timerFired(t Timer) {
 		j.finish(wire.KillAll)
 	case complaintTimer:
 		j.verdict.due = true
+	case backtraceTimer:
+		j.backtraces.due = true
 	case ctrlCTimer, ctrlCHintTimer:
 		j.afterCtrlC(t.kind)
 	case stopTimer:
@@ -166,6 +175,7 @@ func (j *Job) advance() {
 	}
 	j.advanceEnding()
 	j.announce()
+	j.showBacktraces()
 }
 
 // outbox gathers the effects of one Step.

@@ -38,11 +38,14 @@ func (j *Job) rankExited(exit wire.Exit) {
 	status, what := exitStatus(exit.Status), ""
 	switch {
 	case exit.Status.Signaled():
-		what = "was killed by " + signalName(exit.Status.Signal())
+		what = "was killed by " + wire.SignalName(exit.Status.Signal())
 	case status != 0:
 		what = fmt.Sprintf("exited with status %d", status)
 	case !exit.Clean():
 		status, what = wire.StatusFailure, notFinalized
+	}
+	if what != "" {
+		what += exit.Explanation
 	}
 	switch {
 	case before == disconnected:
@@ -54,6 +57,8 @@ func (j *Job) rankExited(exit wire.Exit) {
 		// A batch system's TERM may reach ranks before it reaches us. The others keep their grace.
 		j.verdict.record(status, j.describe(exit.Proc)+" "+what)
 		j.interrupt(unix.SIGTERM, "")
+	case j.IsErrand && exit.Status.Exited() && status != 0: // it has said why
+		j.verdict.record(status, "")
 	case what != "":
 		// A rank that has finalized can fail without holding up the others.
 		j.rankFailed(j.complaint(exit.Proc, what), status, deserted || exit.Stage != pmi.Finalized)
@@ -70,13 +75,14 @@ func (j *Job) excuses(p pmi.Proc) bool {
 
 // rankDisconnected fails a rank whose first process may run on. That may yet give a
 // better status.
-func (j *Job) rankDisconnected(p pmi.Proc) {
+func (j *Job) rankDisconnected(m *wire.Disconnected) {
+	p := m.Proc
 	if !j.isAlive(p) || j.excuses(p) {
 		return
 	}
 	j.worlds[p.World].ranks[p.Rank].phase = disconnected
 	j.root.Leave(p)
-	c := j.complaint(p, "ran a program that "+notFinalized)
+	c := j.complaint(p, "ran a program that "+notFinalized+m.Explanation)
 	j.verdict.mayRevise(c)
 	j.rankFailed(c, wire.StatusFailure, true)
 }
@@ -137,11 +143,4 @@ func exitStatus(status syscall.WaitStatus) int {
 		return wire.StatusSignal + int(status.Signal())
 	}
 	return status.ExitStatus()
-}
-
-func signalName(signal syscall.Signal) string {
-	if name := unix.SignalName(signal); name != "" {
-		return name
-	}
-	return fmt.Sprintf("signal %d", signal)
 }

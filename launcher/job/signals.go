@@ -50,7 +50,7 @@ func (j *Job) interrupt(s syscall.Signal, who string) {
 	if j.phase == queued {
 		consequence = ", and left the queue"
 	}
-	j.verdict.record(wire.StatusSignal+int(s), who+signalName(s)+consequence)
+	j.verdict.record(wire.StatusSignal+int(s), who+wire.SignalName(s)+consequence)
 	j.passOn(s, j.Grace)
 	if s == syscall.SIGINT {
 		j.after(complaintDelay+100*time.Millisecond, ctrlCHintTimer, 0)

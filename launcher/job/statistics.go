@@ -6,11 +6,17 @@ import (
 	"time"
 
 	"gompiexec/launcher/wire"
+	"gompiexec/stacks"
 	"gompiexec/usage"
 )
 
 // QueryLimit is how long we wait for a host before we name it as silent.
-const QueryLimit = 2 * time.Second
+func QueryLimit(q wire.Query) time.Duration {
+	if q.Stacks == nil {
+		return 2 * time.Second
+	}
+	return q.Stacks.Patience + time.Duration(q.Stacks.Samples)*stacks.SampleGap + time.Second
+}
 
 // These stand for a caller, where we ask for ourselves.
 const (
@@ -31,7 +37,7 @@ type query struct {
 	silent  []string
 }
 
-func (j *Job) query(detail bool, caller int) {
+func (j *Job) query(m wire.Query, caller int) {
 	s := &j.statistics
 	if s.queries == nil {
 		s.queries = map[int]*query{}
@@ -50,8 +56,9 @@ func (j *Job) query(detail bool, caller int) {
 		j.endQuery(s.lastQuery)
 		return
 	}
-	j.send(slices.Sorted(maps.Keys(q.awaited)), &wire.Query{ID: s.lastQuery, Detail: detail})
-	j.after(QueryLimit, queryTimer, s.lastQuery)
+	m.ID = s.lastQuery
+	j.send(slices.Sorted(maps.Keys(q.awaited)), &m)
+	j.after(QueryLimit(m), queryTimer, s.lastQuery)
 }
 
 func (j *Job) noteUsage(ids []wire.HostID, m *wire.Usage) {
@@ -98,7 +105,7 @@ func (j *Job) endQuery(id int) {
 	}
 	report.Silent = slices.Sorted(slices.Values(q.silent))
 	if q.caller == theTimeout {
-		j.emit(Print{report.RankTable(true, 0)})
+		j.showHang(report)
 		j.endForTimeout()
 		return
 	}
@@ -131,7 +138,7 @@ func (j *Job) scheduleCharge(age time.Duration) {
 
 func (j *Job) charge(milliseconds int) {
 	if j.phase == running {
-		j.query(false, thePool)
+		j.query(wire.Query{}, thePool)
 		j.scheduleCharge(time.Duration(milliseconds) * time.Millisecond)
 	}
 }

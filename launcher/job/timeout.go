@@ -8,8 +8,11 @@ import (
 
 	"gompiexec/launcher/plan"
 	"gompiexec/launcher/wire"
+	"gompiexec/machines"
 	"gompiexec/pmi"
+	"gompiexec/stacks"
 	"gompiexec/topology"
+	"gompiexec/usage"
 )
 
 // idleRanks gathers the ranks that a fence was waiting for when the time ran out.
@@ -39,10 +42,29 @@ func (j *Job) timedOut() {
 		}
 		j.tell(&wire.AskIdle{})
 	}
-	if j.StateOnTimeout && len(j.worlds) > 0 {
-		j.query(true, theTimeout)
+	if len(j.worlds) > 0 && !j.killing() && (j.StateOnTimeout || !j.NoStacksOnTimeout) {
+		m := wire.Query{Detail: j.StateOnTimeout}
+		if !j.NoStacksOnTimeout {
+			m.Stacks = &stacks.Options{All: j.Verbose, Samples: 2, Patience: 1500 * time.Millisecond}
+		}
+		j.query(m, theTimeout)
 	} else {
 		j.endForTimeout()
+	}
+}
+
+// showHang follows the line about the timeout.
+func (j *Job) showHang(report *usage.Job) {
+	j.verdict.due = true
+	j.announce()
+	if j.StateOnTimeout {
+		j.emit(Print{report.RankTable(true, 0)})
+	}
+	if tree := report.Stacks.Draw(j.Verbose); tree != "" {
+		j.emit(Print{tree})
+	}
+	if report.Silent != nil {
+		j.say("no answer from " + machines.Fold(report.Silent) + ", whose ranks are left out")
 	}
 }
 

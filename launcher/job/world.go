@@ -78,6 +78,9 @@ func (j *Job) routeInput(w *world) (readers []wire.HostID) {
 		return wire.HostIDs(w.Layout.Hosts())
 	}
 	h := j.hosts.byID[w.index.At(j.InputRank).Host]
+	if j.Output.RawTerminal {
+		w.Input.Terminal = new(j.terminalSize)
+	}
 	w.Input.Direct = h.Hello.Local && !j.InputOnTerminal
 	if w.Input.Direct {
 		return nil

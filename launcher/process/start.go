@@ -9,6 +9,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,7 @@ var children struct {
 	mu       sync.Mutex
 	table    map[int]func(syscall.WaitStatus, *syscall.Rusage)
 	added    chan struct{}
+	divert   atomic.Pointer[func(int, syscall.WaitStatus)]
 }
 
 // Start starts a process that belongs to no job, and returns once it has
@@ -81,24 +83,38 @@ func reap() {
 	for {
 		var status syscall.WaitStatus
 		var usage syscall.Rusage
-		pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED, &usage)
+		pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED|syscall.WALL, &usage)
 		if errors.Is(err, syscall.ECHILD) {
 			<-children.added
 		}
-		if err != nil {
-			continue
-		}
-		changed := lookUp(pid, !status.Stopped())
-		if changed == nil { // an orphan, or a child that is not yet in the table
-			children.starting.Lock()
-			changed = lookUp(pid, !status.Stopped())
-			children.starting.Unlock()
-		}
-		if changed != nil {
-			changed(status, &usage)
+		switch divert := children.divert.Load(); {
+		case err != nil:
+		case divert != nil && status.Stopped():
+			(*divert)(pid, status)
+		default:
+			report(pid, status, &usage)
 		}
 	}
 }
+
+func report(pid int, status syscall.WaitStatus, usage *syscall.Rusage) {
+	changed := lookUp(pid, !status.Stopped())
+	if changed == nil { // an orphan, or a child that is not yet in the table
+		children.starting.Lock()
+		changed = lookUp(pid, !status.Stopped())
+		children.starting.Unlock()
+	}
+	if changed != nil {
+		changed(status, usage)
+	}
+}
+
+// DivertStops is for a tracer, whose threads' stops come to the same wait as those of children.
+// The function must not block, and gives the latter to PassOnStop.
+func DivertStops(to func(tid int, status syscall.WaitStatus)) { children.divert.Store(&to) }
+
+// PassOnStop tells of a child's stop.
+func PassOnStop(pid int, status syscall.WaitStatus) { report(pid, status, nil) }
 
 func lookUp(pid int, remove bool) func(syscall.WaitStatus, *syscall.Rusage) {
 	children.mu.Lock()

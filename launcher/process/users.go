@@ -53,7 +53,7 @@ func Output(args ...string) []byte {
 		return nil
 	}
 	defer ours.Close()
-	_, _ = Start(&Spec{Path: path, Args: args, Files: []uintptr{Closed, uintptr(theirs)}, Changed: func(syscall.WaitStatus, *syscall.Rusage) {}})
+	_, _ = Start(&Spec{Path: path, Args: args, Env: os.Environ(), Files: []uintptr{Closed, uintptr(theirs)}, Changed: func(syscall.WaitStatus, *syscall.Rusage) {}})
 	unix.Close(theirs)
 	text, _ := io.ReadAll(ours)
 	return text

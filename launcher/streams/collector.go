@@ -7,6 +7,7 @@
 package streams
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"sync"
@@ -62,13 +63,47 @@ func (c *Collector) Open(proc pmi.Proc, worldSize int) (fds [2]int, err error) {
 func (c *Collector) open(proc pmi.Proc, stream wire.Stream, worldSize int) (theirs int, err error) {
 	p := newPump(c, proc, stream, worldSize)
 	if c.settings.Terminal[stream] {
-		p.file, theirs = openTerminal(c.settings.Rows, c.settings.Columns)
+		p.file, theirs = openTerminal(c.settings.Rows, c.settings.Columns, true)
 	}
 	if p.file == nil { // a host has only so many terminals
 		if p.file, theirs, err = process.Pipe(false); err != nil {
 			return -1, err
 		}
 	}
+	c.start(p)
+	return theirs, nil
+}
+
+// OpenTerminal returns a descriptor for all three streams of the rank that gets our terminal.
+func (c *Collector) OpenTerminal(proc pmi.Proc, size wire.TerminalSize, feeder *Feeder) (theirs int, err error) {
+	p := newPump(c, proc, wire.Stdout, 1)
+	p.delay, p.raw = 0, true
+	if p.file, theirs = openTerminal(size.Rows, size.Columns, false); p.file == nil {
+		return -1, errors.New("its host has no terminal to give")
+	}
+	if err := feeder.alsoFeed(p.file); err != nil {
+		p.file.Close()
+		unix.Close(theirs)
+		return -1, err
+	}
+	c.start(p)
+	return theirs, nil
+}
+
+// Resize changes that terminal.
+func (c *Collector) Resize(size wire.TerminalSize) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for p := range c.pumps {
+		if raw, err := p.file.SyscallConn(); err == nil && p.raw {
+			_ = raw.Control(func(fd uintptr) {
+				_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+			})
+		}
+	}
+}
+
+func (c *Collector) start(p *pump) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pumps[p] = true
@@ -79,11 +114,10 @@ func (c *Collector) open(proc pmi.Proc, stream wire.Stream, worldSize int) (thei
 		defer c.mu.Unlock()
 		delete(c.pumps, p)
 	})
-	return theirs, nil
 }
 
-// openTerminal returns a pseudo-terminal that passes bytes unchanged, or nil.
-func openTerminal(rows, columns uint16) (ours *os.File, theirs int) {
+// openTerminal returns a pseudo-terminal, or nil. An exact one passes output unchanged.
+func openTerminal(rows, columns uint16, exact bool) (ours *os.File, theirs int) {
 	master, slave, err := pty.Open()
 	if err != nil {
 		return nil, -1
@@ -91,7 +125,7 @@ func openTerminal(rows, columns uint16) (ours *os.File, theirs int) {
 	defer master.Close()
 	defer slave.Close()
 	_ = pty.Setsize(master, &pty.Winsize{Rows: rows, Cols: columns})
-	if modes, err := unix.IoctlGetTermios(int(slave.Fd()), unix.TCGETS); err == nil {
+	if modes, err := unix.IoctlGetTermios(int(slave.Fd()), unix.TCGETS); err == nil && exact {
 		modes.Oflag &^= unix.OPOST
 		_ = unix.IoctlSetTermios(int(slave.Fd()), unix.TCSETS, modes)
 	}

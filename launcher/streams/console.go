@@ -22,6 +22,7 @@ type Options struct {
 	Echo         bool       // write to our own stream as well as to the file
 	Merged       bool       // stderr goes with stdout
 	LineBuffered bool
+	RawTerminal  bool  // one rank has our terminal, which does not turn \n into \r\n
 	From         []int // the only ranks to show, in order, if not nil
 }
 
@@ -158,12 +159,14 @@ func (c *Console) Write(o Origin, m *wire.Output) {
 		return
 	}
 	i := item{Output: m, arrived: time.Now()}
-	i.label = c.options.Label.expand(o, m.Stream, i.arrived)
 	sinks := []*sink{c.own[m.Stream]}
 	c.mu.Lock()
 	file := c.routes[m.Proc][m.Stream]
 	c.mu.Unlock()
-	if file != nil && c.options.Echo {
+	if !m.Raw {
+		i.label = c.options.Label.expand(o, m.Stream, i.arrived)
+	}
+	if file != nil && (c.options.Echo || m.Raw) {
 		sinks = append(sinks, file)
 	} else if file != nil {
 		sinks[0] = file

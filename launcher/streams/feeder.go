@@ -72,6 +72,23 @@ func (f *Feeder) Open() (fd int, stop func(), err error) {
 	return theirs, pipe.stop, nil
 }
 
+// alsoFeed takes our side of a terminal, which stays open for its output.
+func (f *Feeder) alsoFeed(terminal *os.File) error {
+	raw, err := terminal.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var fd int
+	_ = raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pipes = append(f.pipes, &inlet{File: process.Pollable(fd)})
+	return nil
+}
+
 // Put takes the next input.
 func (f *Feeder) Put(m *wire.Input) {
 	if len(m.Data) == 0 {

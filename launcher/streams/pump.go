@@ -42,6 +42,7 @@ type pump struct {
 	stream  wire.Stream
 	maxLine int
 	delay   time.Duration
+	raw     bool
 	chunk   int // how much to read at a time
 
 	pending []byte    // read but not sent
@@ -147,7 +148,7 @@ func (p *pump) sendLines(fresh int) {
 // emit sends so many bytes. The end of an open line does not wait for the
 // window, which may be full of the lines that wait for it.
 func (p *pump) emit(n int, open bool) {
-	m := &wire.Output{Proc: p.proc, Stream: p.stream, Open: open, Data: p.pending[:n]}
+	m := &wire.Output{Proc: p.proc, Stream: p.stream, Open: open && !p.raw, Raw: p.raw, Data: p.pending[:n]}
 	p.windows[p.stream].take(m.Cost(), !p.open || open)
 	p.pending, p.open, p.due = append([]byte(nil), p.pending[n:]...), open, time.Time{}
 	p.send(m)

@@ -186,16 +186,23 @@ func (s *sink) holdsOthers(i item) bool {
 
 func (s *sink) format(i item) {
 	// Unlabelled bytes stay exact. Elsewhere a line is ended before another intrudes.
-	if s.midLine && i.source() != s.last && len(i.Data) > 0 && (i.label != nil || i.notice || s.terminal) {
-		s.buffer, s.midLine = append(s.buffer, '\n'), false
+	newline, data := "\n", i.Data
+	if s.terminal && s.console.options.RawTerminal {
+		newline = "\r\n"
+		if !i.Raw {
+			data = bytes.ReplaceAll(data, []byte("\n"), []byte(newline))
+		}
+	}
+	if s.midLine && i.source() != s.last && len(data) > 0 && (i.label != nil || i.notice || s.terminal) {
+		s.buffer, s.midLine = append(s.buffer, newline...), false
 	}
 	s.holding = s.holdsOthers(i)
-	if len(i.Data) == 0 {
+	if len(data) == 0 {
 		return
 	}
 	switch {
 	case i.label != nil:
-		for line := range bytes.Lines(i.Data) {
+		for line := range bytes.Lines(data) {
 			if !s.midLine {
 				s.buffer = append(s.buffer, i.label...)
 			}
@@ -204,13 +211,13 @@ func (s *sink) format(i item) {
 				s.flush()
 			}
 		}
-	case len(s.buffer)+len(i.Data) >= writeSize/2:
+	case len(s.buffer)+len(data) >= writeSize/2:
 		s.flush()
-		s.write(i.Data)
+		s.write(data)
 	default:
-		s.buffer = append(s.buffer, i.Data...)
+		s.buffer = append(s.buffer, data...)
 	}
-	s.last, s.midLine = i.source(), i.Data[len(i.Data)-1] != '\n'
+	s.last, s.midLine = i.source(), data[len(data)-1] != '\n'
 }
 
 func (s *sink) flush() {

@@ -3,7 +3,6 @@ package tree
 import (
 	"cmp"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +31,7 @@ type member struct {
 	threads  int
 	busy     bool // it runs, or waits for a CPU or a disk
 	mayWrite bool // it may be waiting to write to one of our streams
+	ownTicks uint
 	work     work // in all its life, with the children that it has reaped
 
 	files
@@ -131,7 +131,7 @@ func describe(pids []int) (members []*member) {
 		}
 		parents[pid], byPID[pid] = stat.PPID, &member{
 			id: id{pid, stat.Starttime}, name: stat.Comm, group: stat.PGRP, session: stat.Session, proc: proc, threads: stat.NumThreads,
-			busy: isBusy(stat), work: work{ticks: uint64(stat.UTime+stat.STime) + uint64(stat.CUTime+stat.CSTime)},
+			busy: isBusy(stat), ownTicks: stat.UTime + stat.STime, work: work{ticks: uint64(stat.UTime+stat.STime) + uint64(stat.CUTime+stat.CSTime)},
 		}
 	}
 	placed := map[int]bool{}
@@ -172,21 +172,6 @@ func (m *member) measure() {
 }
 
 func (m *member) path(name string) string { return "/proc/" + strconv.Itoa(m.pid) + "/" + name }
-
-// The lines of /proc/PID/status that list signals.
-const (
-	ignores = "SigIgn:"
-	catches = "SigCgt:"
-)
-
-// does reports whether a process ignores, or catches, a signal.
-func (m *member) does(what string, signal unix.Signal) bool {
-	status, _ := os.ReadFile(m.path("status"))
-	_, rest, _ := strings.Cut(string(status), "\n"+what+"\t")
-	hex, _, _ := strings.Cut(rest, "\n")
-	mask, _ := strconv.ParseUint(hex, 16, 64)
-	return mask>>(signal-1)&1 != 0
-}
 
 // sleepsFor returns the time of a sleep command, and 0 for any other process.
 func (m *member) sleepsFor() time.Duration {

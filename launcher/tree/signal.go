@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"gompiexec/launcher/process"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -51,7 +53,7 @@ func (t *Tree) Signal(signal unix.Signal, delivered bool) {
 	case unix.SIGCONT:
 		t.send(members, job, signal)
 	default: // it is for the program, and would only kill its filters
-		t.send(members, slices.DeleteFunc(job, func(m *member) bool { return delivered || m.fed && !m.does(catches, signal) }), signal)
+		t.send(members, slices.DeleteFunc(job, func(m *member) bool { return delivered || m.fed && !process.Does(m.pid, process.Catches, signal) }), signal)
 	}
 }
 
@@ -65,7 +67,7 @@ func newPassedSignal(signal unix.Signal, members []*member) *passedSignal {
 			}
 			d := p.owed[m.owner]
 			d.readers[m.id], d.areFilters = true, d.areFilters && (m.owner.exited || !m.busy)
-		} else if signal != unix.SIGTERM && !m.first && m.does(ignores, signal) {
+		} else if signal != unix.SIGTERM && !m.first && process.Does(m.pid, process.Ignores, signal) {
 			p.deaf[m.id] = true
 		}
 	}
@@ -110,7 +112,7 @@ func (p *passedSignal) due(r *Rank, members []*member, now clock) (signal, term 
 	}
 	delete(p.owed, r)
 	for _, m := range readers {
-		if p.signal != unix.SIGTERM && m.does(ignores, p.signal) {
+		if p.signal != unix.SIGTERM && process.Does(m.pid, process.Ignores, p.signal) {
 			p.deaf[m.id] = true
 		}
 	}

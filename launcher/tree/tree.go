@@ -122,6 +122,13 @@ func (t *Tree) Exited(r *Rank) (byUs bool) {
 	return byUs
 }
 
+// IsEnding reports whether we have begun to end the ranks.
+func (t *Tree) IsEnding() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.passed != nil || t.killed
+}
+
 func (t *Tree) inGrace() bool { return t.passed != nil && !t.killed && !t.over }
 
 // Processes returns the processes of each rank, by the pid of its first.

@@ -27,7 +27,7 @@ var kinds = [...]Message{
 	(*Bindings)(nil), (*Adopt)(nil), (*Lost)(nil), (*AskIdle)(nil), (*Idle)(nil), (*Query)(nil), (*Usage)(nil),
 	(*Open)(nil), (*Hangup)(nil), (*Bypass)(nil), (*Moved)(nil),
 	(*Disconnected)(nil), (*AskLastWords)(nil), (*LastWords)(nil), (*Remains)(nil), (*Cancel)(nil), (*Retire)(nil),
-	(*Resumable)(nil), (*Acknowledged)(nil), (*Resume)(nil), (*Abandoned)(nil),
+	(*Resumable)(nil), (*Acknowledged)(nil), (*Resume)(nil), (*Abandoned)(nil), (*LastStack)(nil), (*TerminalSize)(nil),
 }
 
 func (*Output) message()       {}
@@ -69,6 +69,8 @@ func (*Resumable) message()    {}
 func (*Acknowledged) message() {}
 func (*Resume) message()       {}
 func (*Abandoned) message()    {}
+func (*LastStack) message()    {}
+func (*TerminalSize) message() {}
 
 // Frame is a message with its hosts: going down, those that it is for, and
 // going up, those that it is from.

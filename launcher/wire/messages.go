@@ -8,11 +8,16 @@
 package wire
 
 import (
+	"cmp"
+	"strconv"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gompiexec/pmi"
 	"gompiexec/rankmap"
+	"gompiexec/stacks"
 	"gompiexec/usage"
 )
 
@@ -66,16 +71,17 @@ type Job struct {
 	Unset  []string // variables that ranks do not inherit; NAME* is a prefix
 	Limits Limits
 	// InFiles is variables that a file of parameters stands for, and that get no default from us.
-	InFiles     []string
-	Interface   string // a name or a subnet: the one for the ranks' traffic, if not empty
-	NoHostnames bool   // do not tell MPICH what each host is called
-	FinalUsage  bool
-	KeepGoing   bool
-	InBatch     bool // a batch system may signal any of the job's processes
-	HostTimeout time.Duration
-	Grace       time.Duration
-	Output      OutputSettings
-	Apinfo      int // its version
+	InFiles              []string
+	Interface            string // a name or a subnet: the one for the ranks' traffic, if not empty
+	NoHostnames          bool   // do not tell MPICH what each host is called
+	FinalUsage           bool
+	KeepGoing            bool
+	Backtrace, AllFrames bool
+	InBatch              bool // a batch system may signal any of the job's processes
+	HostTimeout          time.Duration
+	Grace                time.Duration
+	Output               OutputSettings
+	Apinfo               int // its version
 }
 
 // OutputSettings says how an agent collects output.
@@ -125,7 +131,12 @@ type Command struct {
 type InputRoute struct {
 	Rank   int  // or AllRanks or NoRank
 	Direct bool // the rank is in this process's care, and gets the file itself
+	// Terminal, if not nil, gives the rank a terminal of its own, for its output too.
+	Terminal *TerminalSize
 }
+
+// TerminalSize is also the message that changes it.
+type TerminalSize struct{ Rows, Columns uint16 }
 
 // The values of InputRoute.Rank that are not a rank.
 const (
@@ -175,11 +186,22 @@ type Exit struct {
 	Status syscall.WaitStatus
 	Stage  pmi.Stage
 	ByUs   bool // the agent signalled it, so its status tells nothing
+	// Explanation continues the line about a failure, as with where the core is.
+	Explanation string
 }
 
 // Disconnected says that a rank's MPI program has ended without finalizing, and that
 // the rank takes no more part in fences. An Exit follows when the rank itself ends.
-type Disconnected struct{ Proc pmi.Proc }
+type Disconnected struct {
+	Proc        pmi.Proc
+	Explanation string // as for an Exit
+}
+
+// LastStack is that of a rank that is dying, with --backtrace.
+type LastStack struct {
+	Stack  stacks.Stack
+	Member stacks.Member
+}
 
 // AskLastWords asks for LastWords.
 type AskLastWords struct{ Proc pmi.Proc }
@@ -221,6 +243,7 @@ type Output struct {
 	Proc   pmi.Proc
 	Stream Stream
 	Open   bool   // more of the last line is to come, and others should wait for it
+	Raw    bool   // it comes from the rank's own terminal, and is for ours as it is
 	Data   []byte `cbor:"-"`
 }
 
@@ -251,6 +274,11 @@ type InputTaken struct {
 // that the agent got.
 type Signal struct{ Signal syscall.Signal }
 
+// SignalName is like "SIGSEGV".
+func SignalName(signal syscall.Signal) string {
+	return cmp.Or(unix.SignalName(signal), "signal "+strconv.Itoa(int(signal)))
+}
+
 // Suspended confirms a Signal of SIGTSTP.
 type Suspended struct{}
 
@@ -264,6 +292,7 @@ type Idle struct{ Ranks []pmi.Proc }
 type Query struct {
 	ID     int
 	Detail bool
+	Stacks *stacks.Options // nil for none
 }
 
 // Usage answers a Query, for the frame's hosts. Before Done, one with the ID

@@ -22,15 +22,11 @@ func TestOnARealKernel(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, command := range [][]string{
+	runAll(t, [][]string{
 		{"make", "-s", "-C", "../..", "BIN=" + stage + "/bin", stage + "/bin/gompiexec-linux-arm64"},
 		{"env", "CGO_ENABLED=0", "GOARCH=arm64", "go", "build", "-o", stage + "/bin/rank-arm64", "../../testdata/rank"},
 		{"cp", "../cluster", stage},
-	} {
-		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
-			t.Fatalf("%v: %v\n%s", command, err, output)
-		}
-	}
+	})
 	vm, _ := filepath.Abs("../vm")
 	scripts, _ := filepath.Glob(stage + "/testdata/kernel/*.sh")
 	for _, script := range scripts {
@@ -42,5 +38,30 @@ func TestOnARealKernel(t *testing.T) {
 				t.Errorf("%v\n%s", err, output)
 			}
 		})
+	}
+}
+
+// The program is built to sign its return addresses, as Fedora's and Ubuntu's are.
+func TestStacksOnArm64(t *testing.T) {
+	testcluster.Need(t, "qemu-system-aarch64")
+	testcluster.Need(t, "aarch64-linux-gnu-gcc")
+	if _, err := os.Stat(testcluster.Prefix("vm-arm64/kernel")); err != nil {
+		testcluster.Lack(t, "the emulated machine needs testcluster/install")
+	}
+	stage := t.TempDir()
+	vm, _ := filepath.Abs("../vm-arm64")
+	runAll(t, [][]string{
+		{"env", "GOARCH=arm64", "make", "-s", "-C", "../..", "BIN=" + stage + "/bin", "build"},
+		{"cp", "-r", "../../testdata", stage},
+		{"aarch64-linux-gnu-gcc", "-g", "-O2", "-fomit-frame-pointer", "-mbranch-protection=standard", "../../testdata/stacks/shapes.c", "-o", stage + "/shapes"},
+		{"env", "-C", stage, vm, "run", "bash", "testdata/lib.sh", "testdata/stacks/shapes.sh", "./shapes"},
+	})
+}
+
+func runAll(t *testing.T, commands [][]string) {
+	for _, command := range commands {
+		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %v\n%s", command, err, output)
+		}
 	}
 }

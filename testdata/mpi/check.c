@@ -197,6 +197,11 @@ int main(int argc, char **argv) {
 			pause();
 	} else if (strcmp(what, "checkpoint") == 0) {
 		checkpoint();
+	} else if (strcmp(what, "deadlock") == 0) {
+		basic();
+		if (rank == 1)
+			MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		MPI_Barrier(MPI_COMM_WORLD);
 	} else if (strcmp(what, "hang") == 0) {
 		basic();
 		for (;;)
