@@ -51,7 +51,10 @@ func (w work) hang() (pids []string, end func(), err error) {
 		_ = job.Process.Signal(syscall.SIGTERM)
 		_ = job.Wait()
 	}
-	for lines := bufio.NewScanner(output); lines.Scan() && !strings.HasPrefix(lines.Text(), "rank "); {
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "rank ") {
+			break
+		}
 	}
 	table, _ := exec.Command("gompiexec", "--stat", "-nP", "-o", "pids").Output()
 	pids = strings.Split(strings.TrimSpace(string(table)), ",")
