@@ -27,11 +27,11 @@ demo: $(BIN)/gompiexec $(BIN)/rank
 SEED ?= 1
 # One package at a time, as several tests measure.
 test:
-	RAPID_SEED=$(SEED) go test -count=1 -p 1 -timeout 14m ./...
+	RAPID_SEED=$(SEED) go test -count=1 -p 1 -timeout 20m ./...
 
 # The tests again with the race detector, also in the binary that the scripts drive, and the
 # coverage of them all. The scripts that are left out measure or limit memory, threads or time, or add only time.
-MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|mpi-older|stacks|network|peers|.*-warm)$$
+MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|mpi-older|stacks|first-run|network|peers|.*-warm)$$
 races:
 	set -e; cover=$$(mktemp -d); trap 'rm -rf "$$cover"' EXIT; \
 	RAPID_SEED=$(SEED) go test -short -count=1 -race -cover -coverpkg=./... $$(go list ./... | grep -v -e /testcluster -e /bench) \

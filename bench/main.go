@@ -71,6 +71,9 @@ func (w work) measure() {
 	if w.slurm {
 		defer w.allocate()()
 	}
+	if w.large {
+		makeLargeProgram()
+	}
 	if w.warm {
 		defer func() { _ = exec.Command("gompiexec", "--stop-warm").Run() }()
 	}

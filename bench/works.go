@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,9 +23,10 @@ type work struct {
 	warm  bool
 	slurm bool
 
-	us   *launcher // if not ours
-	hung string    // the program of a job to look at
-	pids []string  // of its ranks
+	large bool      // it needs largeProgram
+	us    *launcher // if not ours
+	hung  string    // the program of a job to look at
+	pids  []string  // of its ranks
 }
 
 // launcher gives the command line, up to the program, that does a work.
@@ -109,5 +111,5 @@ func works() []work {
 			list = append(list, w)
 		}
 	}
-	return append(list, stackWorks()...)
+	return slices.Concat(list, firstRunWorks(), stackWorks())
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,19 +40,25 @@ type loop struct {
 	input    *streams.Forwarder
 	pool     *poolClaim
 	ports    portClaims
+	senders  sync.Map // of preloaded files, by world
 	stat     statServer
 
 	forAgents *wire.Job
 	flushing  bool
 }
 
-// runJob takes a dialer only in a simulation.
-func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
+func newLoop(request *cmdline.Request, dialer fleet.Dialer) *loop {
 	l := &loop{Request: request, id: strconv.Itoa(os.Getpid()), events: wire.NewQueue[job.Event](), dialer: dialer, ports: portClaims{}}
 	l.console = streams.NewConsole(request.Output, streams.Events{
 		Taken:  func(host wire.HostID, m *wire.OutputTaken) { l.fleet.Send([]wire.HostID{host}, m) },
 		Failed: func(name string, err error) { l.events.Put(job.StreamFailed{Action: "write to " + name, Err: err}) },
 	})
+	return l
+}
+
+// runJob takes a dialer only in a simulation.
+func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
+	l := newLoop(request, dialer)
 	if request.Mode == cmdline.Launch {
 		l.signals, l.stopper = subscribe(request.Output.RawTerminal)
 	}
@@ -132,6 +139,7 @@ func (l *loop) carryOut(effect job.Effect) {
 		l.open(e.World)
 	case job.Retire:
 		l.ports.release(e.World)
+		l.senders.Delete(e.World)
 	case job.ForwardInput:
 		l.input = streams.Forward(e.Hosts, func(m *wire.Input) { l.fleet.Send(e.Hosts, m) },
 			func(err error) { l.events.Put(job.StreamFailed{Action: "read stdin", Err: err}) })
@@ -139,6 +147,8 @@ func (l *loop) carryOut(effect job.Effect) {
 		if l.input != nil {
 			l.input.Taken(e.Host, &e.InputTaken)
 		}
+	case job.Wants:
+		l.passOnWants(e.Host, e.Wants)
 	case job.Answer:
 		l.stat.answer(e.Caller, l.completed(e.Usage))
 	case job.Charge:
@@ -180,14 +190,12 @@ func (l *loop) giveJob(hosts []*plan.Host) {
 			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
 		}
 	}
-	ids := make([]wire.HostID, len(hosts))
-	for i, h := range hosts {
-		ids[i] = h.ID
+	for _, h := range hosts {
 		if !h.Hello.Local && l.forAgents.Env == nil { // a local agent has all this already
 			withEnv := *l.forAgents
 			withEnv.Env, withEnv.Limits = agent.Forwardable(l.planner.Access), wire.Limits(process.OwnLimits())
 			l.forAgents = &withEnv
 		}
 	}
-	l.fleet.Send(ids, l.forAgents)
+	l.fleet.Send(idsOf(hosts), l.forAgents)
 }

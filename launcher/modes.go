@@ -33,6 +33,8 @@ func Run(request *cmdline.Request) int {
 			return runForSingleton(request)
 		}
 		return runJob(request, nil)
+	case cmdline.Check:
+		err = runCheck(request)
 	case cmdline.PrintText:
 		err = write(request.Text)
 	case cmdline.ShowApinfo:

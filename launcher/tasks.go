@@ -48,6 +48,14 @@ func (l *loop) begin(task job.Task) {
 }
 
 func (l *loop) prepare() {
+	if planner, err := l.newPlanner(); err != nil {
+		l.events.Put(job.Finished{Task: job.Preparing, Err: err})
+	} else {
+		l.events.Put(job.Prepared{Planner: planner})
+	}
+}
+
+func (l *loop) newPlanner() (*plan.Planner, error) {
 	var dialer *transport.Dialer
 	if l.Policy.SkipLocal {
 		dialer = transport.NewDialer(l.Access, nil)
@@ -59,11 +67,7 @@ func (l *loop) prepare() {
 	if l.pool != nil {
 		s.Machines, s.Shares = l.pool.hosts, l.pool.shares
 	}
-	if planner, err := plan.New(l.Request, s); err != nil {
-		l.events.Put(job.Finished{Task: job.Preparing, Err: err})
-	} else {
-		l.events.Put(job.Prepared{Planner: planner})
-	}
+	return plan.New(l.Request, s)
 }
 
 func (l *loop) open(w *wire.World) {
@@ -76,7 +80,12 @@ func (l *loop) open(w *wire.World) {
 		l.stat.listen(w.APID, l.events.Put)
 	}
 	hasFiles, takesTerminal := l.console.HasFiles(), w.ID == 0 && l.Output.RawTerminal
-	l.run(job.Opening, hasFiles || takesTerminal, func() error {
+	l.run(job.Opening, hasFiles || takesTerminal || l.Preload.IsWanted(), func() error {
+		if l.Preload.IsWanted() {
+			if err := l.startPreload(w); err != nil {
+				return err
+			}
+		}
 		if takesTerminal {
 			if err := l.terminal.MakeRaw(); err != nil {
 				return fmt.Errorf("cannot take the terminal: %w", err)

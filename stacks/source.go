@@ -29,6 +29,9 @@ func (f *file) framesAt(address uint64, deadline time.Time) []Frame {
 	if frames, known := f.frames[address]; known {
 		return frames
 	}
+	if f.source == nil && time.Until(deadline) < 0 {
+		return []Frame{f.bareFrameAt(address)}
+	}
 	if f.source == nil {
 		f.source = &source{ready: make(chan struct{})}
 		go f.source.load(f)

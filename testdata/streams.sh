@@ -45,7 +45,7 @@ done
 same "$({ run -n 1 --timeout 1.5 seq 200000; echo "status $?" >status; } | (sleep 5; wc -l)) $(<status)" "200000 status 0"
 same "$({ run -n 1 --timeout 1.5 sh -c 'seq 50000; sleep 100' 2>err || true; } |
 	(for _ in {1..60}; do read -r _; sleep 0.1; done; wc -l))" 49940
-same "$(<err)" "gompiexec: the job timed out after 1.5s"
+same "$(grep ^gompiexec err)" "gompiexec: the job timed out after 1.5s"
 
 # A slow reader slows the ranks, while signals and failures get through.
 mkfifo pipe

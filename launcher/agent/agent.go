@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gompiexec/launcher/check"
 	"gompiexec/launcher/guard"
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/sockets"
@@ -62,12 +63,14 @@ type agent struct {
 	collector *streams.Collector
 	feeder    *streams.Feeder
 	meter     *usage.Meter
+	prober    check.Prober
 	name      string // of this host
 	exits     *wire.Exits
 	worlds    map[int]*world    // those with ranks here, until they are retired
 	planned   []rankmap.Binding // for the next world
 
 	starting      sync.WaitGroup // worlds whose ranks are being started
+	explaining    sync.WaitGroup // why they could not be
 	begun, killed atomic.Bool
 	arrivals      arrivals
 	oom           oomKills
@@ -100,6 +103,7 @@ func Serve(link wire.Link, options Options) {
 				break
 			}
 			if m, ok := frame.Message.(*wire.Finish); ok {
+				a.stopPreloading()
 				a.urge(m.Urgency)
 				finish()
 			} else {
@@ -109,6 +113,7 @@ func Serve(link wire.Link, options Options) {
 		select {
 		case <-finished:
 		default:
+			a.stopPreloading()
 			a.abandon()
 			finish()
 		}
@@ -136,7 +141,8 @@ func (a *agent) hello() *wire.Hello {
 		// Containers share a kernel, yet are different hosts.
 		boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 		network, _ := os.Readlink("/proc/self/ns/net")
-		hello.Identity = fmt.Sprint(hello.Hostname, string(boot), network, os.Getuid())
+		hello.Network, hello.Addresses = string(boot)+network, ownAddresses()
+		hello.Identity = fmt.Sprint(hello.Hostname, hello.Network, os.Getuid())
 		hello.BusyPorts = sockets.ListeningPorts()
 	}
 	return hello
@@ -166,6 +172,18 @@ func (a *agent) handle(frame wire.Frame) {
 		a.planned = m.ByLocalRank
 	case *wire.AskLastWords:
 		go a.sendLastWords(m.Proc)
+	case *wire.Offer:
+		a.passOnFiles(m.World, m)
+	case *wire.FilePart:
+		a.passOnFiles(m.World, m)
+	case *wire.Inspect:
+		go a.inspect(m)
+	case *wire.Probe:
+		go func() { a.send(a.prober.Probe(m, lookUp)) }()
+	case *wire.AskLibraries:
+		if w := a.worlds[m.World]; w != nil {
+			a.explaining.Go(w.sendMissingLibraries)
+		}
 	case *wire.AskIdle:
 		a.send(&wire.Idle{Ranks: a.idleRanks()})
 	case *wire.Query:
@@ -179,6 +197,9 @@ func (a *agent) handle(frame wire.Frame) {
 	case *wire.Input:
 		a.feeder.Put(m)
 	case *wire.Signal:
+		if endsJob(m.Signal) {
+			a.stopPreloading()
+		}
 		a.signalRanks(m.Signal, fromLauncher)
 		if m.Signal == unix.SIGTSTP {
 			a.send(&wire.Suspended{})

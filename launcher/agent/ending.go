@@ -96,6 +96,8 @@ func (a *agent) finish() {
 		return
 	}
 	a.starting.Wait()
+	a.explaining.Wait()
+	a.prober.Close()
 	a.awaitRanks(20 * time.Millisecond) // those that we reap ourselves need no look
 	a.tree.Finish()
 	a.awaitRanks(time.Second)

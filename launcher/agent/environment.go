@@ -190,6 +190,8 @@ func (w *world) commandEnv(p *program, s sharedEnv) (environment, error) {
 	env.set(s.fixed...)
 	if s.network != nil {
 		s.network.steer(env, w.job)
+	} else if w.SharedAddresses != nil {
+		w.avoidSharedAddresses(env)
 	}
 	return env, env.limitBuffering(w.job)
 }

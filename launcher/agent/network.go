@@ -35,22 +35,22 @@ func (w *world) chooseNetwork(s *sharedEnv) (netName string, err error) {
 		}
 		netName = s.network.address.String()
 	case slices.Contains(w.NetNamed, wire.HostID(w.number)):
-		addresses := lookUp(netName)
+		addresses := lookUp(context.Background(), netName)
 		s.network = findNetwork(func(_ string, address netip.Addr) bool { return slices.Contains(addresses, address) })
 		if s.network == nil {
-			w.warnings = append(w.warnings, "its netname is none of its addresses, so the MPI library chooses the network")
+			w.warnings = append(w.warnings, "its netname is none of its addresses, so the MPI library chooses the network\nhint: correct the machines file, or the name's address")
 		}
 	}
 	return netName, nil
 }
 
 // lookUp also asks getent, which knows the name services that we do not.
-func lookUp(name string) []netip.Addr {
-	addresses, _ := net.DefaultResolver.LookupNetIP(context.Background(), "ip", name)
+func lookUp(ctx context.Context, name string) []netip.Addr {
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 	for i := range addresses {
 		addresses[i] = addresses[i].Unmap()
 	}
-	if addresses != nil {
+	if addresses != nil || ctx.Err() != nil {
 		return addresses
 	}
 	for word := range strings.FieldsSeq(string(process.Output("getent", "ahosts", name))) {
@@ -79,11 +79,7 @@ func findNetwork(wanted func(name string, address netip.Addr) bool) *network {
 // steer leaves alone each library whose network the user has chosen. No variable here
 // chooses TCP: with an RDMA device, those for sockets matter only while it connects.
 func (n *network) steer(env environment, job *wire.Job) {
-	set := func(name, value string, rivals ...string) {
-		if !env.hasAny(job, append(rivals, name)...) {
-			env[name] = value
-		}
-	}
+	set := env.unlessChosen(job)
 	set("OMPI_MCA_btl_tcp_if_include", n.name, "OMPI_MCA_btl_tcp_if_exclude")
 	set("NCCL_SOCKET_IFNAME", "="+n.name)
 	for _, name := range []string{"FI_TCP_IFACE", "FI_SOCKETS_IFACE", "FI_VERBS_IFACE", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"} {
@@ -101,5 +97,14 @@ func (n *network) steer(env environment, job *wire.Job) {
 	set("NCCL_IB_HCA", "="+port)
 	for _, name := range []string{"FI_VERBS_DEVICE_NAME", "PSM3_NIC", "MV2_IBA_HCA", "MVP_IBA_HCA"} {
 		set(name, n.rdma.Fabric)
+	}
+}
+
+// unlessChosen returns a function that sets a variable, unless the user has set it or a rival.
+func (e environment) unlessChosen(job *wire.Job) func(name, value string, rivals ...string) {
+	return func(name, value string, rivals ...string) {
+		if !e.hasAny(job, append(rivals, name)...) {
+			e[name] = value
+		}
 	}
 }

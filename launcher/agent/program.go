@@ -34,10 +34,13 @@ func (r *rank) failure(status int, cause string) error {
 	return &startError{wire.Failed{Status: status, Proc: &r.proc, Cause: cause}}
 }
 
-// newProgram resolves the command of a rank, the first that has it here.
-func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
+// placeProgram finds the directory for the command of a rank.
+func (w *world) placeProgram(r *rank) (*program, error) {
 	p := &program{Command: &w.Commands[r.App]}
 	p.dir = p.Dir
+	if w.Preload != nil && w.Preload.Files != nil {
+		_ = os.MkdirAll(p.dir, 0o777)
+	}
 	if err := checkDirectory(p.dir); err != nil {
 		if p.DirIsGiven {
 			return nil, r.failure(wire.StatusLaunchFailure, fmt.Sprintf("cannot start in %s: %v", p.Dir, err))
@@ -50,20 +53,42 @@ func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
 			w.warnings = append(w.warnings, warning)
 		}
 	}
-	env, err := w.commandEnv(p, shared)
+	return p, nil
+}
+
+// newProgram resolves the command of a rank, the first that has it here.
+func (w *world) newProgram(r *rank, shared sharedEnv) (*program, error) {
+	p, err := w.placeProgram(r)
 	if err != nil {
 		return nil, err
 	}
+	env, err := w.commandEnv(p, shared)
+	if err == nil && w.receiver != nil {
+		p.path, err = w.preload(r.App, p, env)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.searchIn(env)
+	p.env = env.without(w.rankEnv(r))
+	if p.path == "" && !p.PerRank {
+		p.path, err = p.find(r, p.Args[0])
+	}
+	return p, err
+}
+
+func (p *program) searchIn(env environment) {
 	p.search = cmp.Or(env["PATH"], os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin") + ":."
 	if p.Path != "" {
 		p.search = p.Path + ":" + p.search
 	}
-	p.env = env.without(w.rankEnv(r))
-	if p.PerRank {
-		return p, nil
+}
+
+func (p *program) absolute(path string) string {
+	if filepath.IsAbs(path) {
+		return path
 	}
-	p.path, err = p.find(r, p.Args[0])
-	return p, err
+	return p.dir + "/" + path
 }
 
 // unset returns those of some variables that the program's environment lacks.
@@ -87,10 +112,7 @@ func (p *program) find(r *rank, name string) (string, error) {
 	}
 	var obstacle error = unix.ENOENT
 	for _, path := range candidates {
-		absolute := path
-		if !filepath.IsAbs(path) {
-			absolute = p.dir + "/" + path
-		}
+		absolute := p.absolute(path)
 		var stat unix.Stat_t
 		err := unix.Stat(absolute, &stat)
 		if err != nil && len(candidates) > 1 {
@@ -108,7 +130,7 @@ func (p *program) find(r *rank, name string) (string, error) {
 		return "", r.failure(wire.StatusNotFound, "was not found: that host cannot enter "+p.Dir+"\nhint: give the program's full path, or -wdir")
 	}
 	if errors.Is(obstacle, unix.ENOENT) || errors.Is(obstacle, unix.ENOTDIR) {
-		cause := "was not found\nhint: the program must be on every host: at that path, or else in -path, PATH or the working directory"
+		cause := "was not found\nhint: the program must be on every host: at that path, or else in -path, PATH or the working directory; --preload-binary sends it"
 		if r.App > 0 && r.proc.World == 0 && !p.PerRank {
 			cause += "\nhint: a lone \":\" began this command; to pass one to a program, choose another --separator"
 		}
@@ -134,23 +156,27 @@ func (r *rank) execFailure(err error) error {
 
 // resolve returns the file and arguments for one rank.
 func (p *program) resolve(r *rank) (path string, args []string, err error) {
+	path, args = p.path, p.argsOf(r)
+	if path == "" {
+		path, err = p.find(r, args[0])
+	}
+	return path, args, err
+}
+
+func (p *program) argsOf(r *rank) (args []string) {
 	if !p.PerRank {
-		return p.path, p.Args, nil
+		return p.Args
 	}
 	fill := strings.NewReplacer("%t", strconv.Itoa(r.Rank.Rank), "%o", strconv.Itoa(r.offset))
 	for _, arg := range p.Args {
 		args = append(args, fill.Replace(arg))
 	}
-	path, err = p.find(r, args[0])
-	return path, args, err
+	return args
 }
 
 // isShellScript reports whether a file that the kernel cannot execute is text,
 // which a shell would run although it has no #! line.
-func isShellScript(dir, path string) bool {
-	if !filepath.IsAbs(path) {
-		path = dir + "/" + path
-	}
+func isShellScript(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false

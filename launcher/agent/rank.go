@@ -103,6 +103,9 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 				if !exit.Clean() && !exit.ByUs {
 					exit.Explanation = w.explainDeath(r, status)
 				}
+				if exit.Clean() && exit.Stage == pmi.NotStarted && r.proc == (pmi.Proc{}) && w.size > 1 {
+					exit.UnusedMPI = p.unusedMPI()
+				}
 				w.exits.Add(exit)
 				w.forget(r)
 			}()
@@ -110,7 +113,7 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 	}
 	var pid int
 	err = bound(r.binding, func() (err error) {
-		if pid, err = start(spec); errors.Is(err, unix.ENOEXEC) && isShellScript(p.dir, path) {
+		if pid, err = start(spec); errors.Is(err, unix.ENOEXEC) && isShellScript(p.absolute(path)) {
 			spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", "--", path}, args[1:])
 			pid, err = start(spec)
 		}

@@ -51,10 +51,14 @@ func (a *arrivals) isTwin(s unix.Signal, by route) bool {
 	return twin
 }
 
+func endsJob(s unix.Signal) bool {
+	return s == unix.SIGTERM || s == unix.SIGINT || s == unix.SIGHUP || s == unix.SIGQUIT
+}
+
 // takeOwnSignal leaves one that ends a job to the launcher, which tells all hosts.
 func (a *agent) takeOwnSignal(s unix.Signal) {
 	switch {
-	case s == unix.SIGTERM || s == unix.SIGINT || s == unix.SIGHUP || s == unix.SIGQUIT:
+	case endsJob(s):
 		a.send(&wire.Signal{Signal: s})
 	case a.begun.Load():
 		a.signalRanks(s, toThisProcess)

@@ -20,7 +20,12 @@ var programFiles stacks.Files
 func (a *agent) answer(m *wire.Query, name string) {
 	report := a.meter.Report(name, m.Detail)
 	if m.Stacks != nil {
-		report.Stacks = a.sample(a.liveRanks(), *m.Stacks)
+		ranks := a.liveRanks()
+		if m.OneMPIRank {
+			ranks = slices.DeleteFunc(ranks, func(r *rank) bool { return r.client.Stage() == pmi.NotStarted })
+			ranks = ranks[:min(len(ranks), 1)]
+		}
+		report.Stacks = a.sample(ranks, *m.Stacks)
 	}
 	a.send(&wire.Usage{ID: m.ID, Report: report})
 }

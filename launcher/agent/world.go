@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gompiexec/apinfo"
+	"gompiexec/launcher/preload"
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/tracer"
 	"gompiexec/launcher/tree"
@@ -33,27 +34,38 @@ type world struct {
 	programs       map[int]*program // by command
 	oversubscribed bool
 	warnings       []string
+	receiver       *preload.Receiver // nil if there is nothing to copy
 	cancelled      atomic.Bool
 	started        chan struct{} // closed once no more of its ranks will be
 }
 
+func (a *agent) newWorld(m *wire.World) *world {
+	w := &world{agent: a, World: m, size: m.Layout.Size(), programs: map[int]*program{}, started: make(chan struct{})}
+	for _, place := range m.Layout.On(a.number) {
+		r := &rank{Rank: place, host: m.Names[a.number], proc: pmi.Proc{World: m.ID, Rank: place.Rank}, started: make(chan struct{}), ended: make(chan struct{})}
+		r.tree = &tree.Rank{Proc: new(r.proc), Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(place.Rank)}}
+		w.ranks = append(w.ranks, r)
+	}
+	if m.Preload != nil && w.ranks != nil {
+		w.receiver = preload.NewReceiver(m.Preload, m.ID, a.send, a.guard.Note)
+	}
+	return w
+}
+
 // addWorld makes the world known at once, and starts its ranks in the background.
 func (a *agent) addWorld(m *wire.World) {
-	w := &world{agent: a, World: m, size: m.Layout.Size(), programs: map[int]*program{}, started: make(chan struct{})}
-	places := m.Layout.On(a.number)
-	bindings, err := w.bindings(len(places))
-	processes := make([]pmi.Process, len(places))
-	for i, place := range places {
-		w.ranks = append(w.ranks, &rank{Rank: place, host: m.Names[a.number], proc: pmi.Proc{World: m.ID, Rank: place.Rank}, started: make(chan struct{}), ended: make(chan struct{})})
-		w.ranks[i].tree = &tree.Rank{Proc: new(w.ranks[i].proc), Variables: []string{"PALS_APID=" + w.APID, "PMI_RANK=" + strconv.Itoa(place.Rank)}}
+	w := a.newWorld(m)
+	bindings, err := w.bindings(len(w.ranks))
+	processes := make([]pmi.Process, len(w.ranks))
+	for i, r := range w.ranks {
 		if bindings != nil {
-			w.ranks[i].binding = bindings[i]
+			r.binding = bindings[i]
 		}
-		command := &m.Commands[place.App]
-		processes[i] = pmi.Process{Args: command.Args, Dir: command.Dir, CPUs: w.ranks[i].binding.CPUs}
+		command := &m.Commands[r.App]
+		processes[i] = pmi.Process{Args: command.Args, Dir: command.Dir, CPUs: r.binding.CPUs}
 	}
 	a.mu.Lock()
-	w.oversubscribed = len(a.live)+len(places) > runtime.NumCPU()
+	w.oversubscribed = len(a.live)+len(w.ranks) > runtime.NumCPU()
 	for _, r := range w.ranks {
 		a.all[r.proc] = r
 	}
@@ -61,9 +73,9 @@ func (a *agent) addWorld(m *wire.World) {
 	for i, client := range a.store.AddWorld(m.World, processes, w.oversubscribed) {
 		w.ranks[i].client = client
 	}
-	if len(places) > 0 {
+	if len(w.ranks) > 0 {
 		a.name, a.worlds[m.ID] = m.Names[a.number], w
-		a.exits.Expect(len(places))
+		a.exits.Expect(len(w.ranks))
 		a.starting.Go(func() { w.start(err) })
 	}
 }
@@ -71,6 +83,9 @@ func (a *agent) addWorld(m *wire.World) {
 // cancel kills the ranks of a spawn that has failed.
 func (w *world) cancel() {
 	w.cancelled.Store(true)
+	if w.receiver != nil {
+		w.receiver.Cancel()
+	}
 	<-w.started
 	ranks := make([]*tree.Rank, len(w.ranks))
 	for i, r := range w.ranks {
@@ -131,6 +146,9 @@ func (w *world) start(err error) {
 	}
 	if err == nil {
 		err = w.prepare()
+	}
+	if w.receiver != nil {
+		w.receiver.Done()
 	}
 	if err == nil {
 		err = w.guard.Mark.Apply(w.startRanks)

@@ -19,6 +19,10 @@ const examples = `-n 64 -machinefile hosts ./app
 -n 8 --multi-prog roles
 --separator + echo a : b
 -pmi_args 40001 default_interface default_key 1234
+--preload-binary --preload-files input,tables -machinefile hosts ./app
+--preload-dir /scratch --preload-cache 20000 --bcast ./app
+--no-transfer ./app
+--check -n 64 -machinefile hosts ./app
 --umask 027 --rlimits CORE --prefix /opt/openmpi ./app
 -genv LEVEL 1 -env ROLE master ./app : -n 7 ./app
 -x OMP_NUM_THREADS=4 -x PATH ./app

@@ -102,7 +102,10 @@ func Parse(args []string) (*Request, error) {
 }
 
 func defaults() Request {
-	return Request{Apinfo: apinfo.DefaultVersion, Grace: 30 * time.Second, Access: wire.Access{Timeout: time.Minute, FanOut: defaultFanOut}}
+	return Request{
+		Preload: Preload{CacheMiB: 4096},
+		Apinfo:  apinfo.DefaultVersion, Grace: 30 * time.Second, Access: wire.Access{Timeout: time.Minute, FanOut: defaultFanOut},
+	}
 }
 
 // defaultFanOut is explained in docs/performance.md.
@@ -205,7 +208,7 @@ func (p *parser) finish() error {
 		return errors.New("no program to run\nhint: gompiexec -n 4 ./app; see --help")
 	}
 	if p.JSON && p.Mode == Launch && !p.ShowPlan {
-		return errors.New("--json goes with --dry-run, --show-topology, --show-apinfo, --stat or --shares")
+		return errors.New("--json goes with --check, --dry-run, --show-topology, --show-apinfo, --stat or --shares")
 	}
 
 	if p.Output.RawTerminal && (p.given[p.find("stdin")] || p.given[p.find("s")]) {

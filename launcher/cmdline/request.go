@@ -19,6 +19,7 @@ type Mode int
 const (
 	Launch Mode = iota
 	DryRun
+	Check
 	ShowTopology
 	ShowApinfo
 	Stat
@@ -42,6 +43,7 @@ type Request struct {
 
 	Commands  []Command
 	MultiProg *MultiProg
+	Preload   Preload
 	Env       []string // for all commands
 	Unset     []string
 	// InFiles names the variables that files of parameters stand for. Our defaults must not hide them.
@@ -86,6 +88,17 @@ type Request struct {
 	PoolWait        time.Duration
 	PoolWaitIsGiven bool
 }
+
+// Preload is what to copy to the hosts.
+type Preload struct {
+	Programs bool
+	Files    []string
+	Dir      string // for the cache, if not the default
+	CacheMiB int64
+}
+
+// IsWanted reports whether there is anything to copy.
+func (p Preload) IsWanted() bool { return p.Programs || p.Files != nil }
 
 // Command is one program of the job.
 type Command struct {

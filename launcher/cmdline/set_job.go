@@ -246,3 +246,23 @@ func setDialect(p *parser, name string) error {
 	p.OpenMPI = name == "openmpi"
 	return err
 }
+
+func noTransfer(p *parser, _ string) error {
+	p.Preload.Programs, p.given[p.find("transfer")] = false, true
+	return nil
+}
+
+func setPreloadDir(p *parser, dir string) error {
+	p.Preload.Dir = dir
+	if !strings.HasPrefix(dir, "/") || strings.ContainsAny(dir, ":;") {
+		return fmt.Errorf("%q is not a full path without colons", dir)
+	}
+	return nil
+}
+
+func setPreloadCache(p *parser, text string) error {
+	var size int
+	err := setCount(&size, text, 0, math.MaxInt32)
+	p.Preload.CacheMiB = int64(size)
+	return err
+}

@@ -61,18 +61,28 @@ func (r *Relay) route(frame wire.Frame) bool {
 	if r.fleet == nil {
 		return true
 	}
-	if m, ok := frame.Message.(*wire.Input); ok { // our own agent recycles the original
-		frame.Message = &wire.Input{Offered: m.Offered, Data: slices.Clone(m.Data)}
-	}
 	if !r.outlived {
 		r.merger.expect(frame)
 	}
-	r.fleet.Send(frame.Hosts, frame.Message)
+	r.fleet.Send(frame.Hosts, withOwnInput(frame.Message))
 	own := slices.Index(frame.Hosts, r.self)
 	if own > 0 { // an agent learns its number from the first
 		frame.Hosts[0], frame.Hosts[own] = frame.Hosts[own], frame.Hosts[0]
 	}
 	return own >= 0
+}
+
+// withOwnInput copies the data that our own agent will recycle.
+func withOwnInput(message wire.Message) wire.Message {
+	switch m := message.(type) {
+	case *wire.Input:
+		return &wire.Input{Offered: m.Offered, Data: slices.Clone(m.Data)}
+	case *wire.FilePart:
+		copied := *m
+		copied.Data = slices.Clone(m.Data)
+		return &copied
+	}
+	return message
 }
 
 func (r *Relay) adopt(self wire.HostID, m *wire.Adopt) {

@@ -77,7 +77,7 @@ type ReadHints struct {
 // Show prints a plan or, with none, the hardware.
 type Show struct{ Plan *plan.Plan }
 
-// Open creates a world's output files, and fills in its APID, secret and ports.
+// Open creates a world's output files, reads those to preload, and fills in its APID, secret and ports.
 type Open struct{ World *wire.World }
 
 // Retire gives back what Open took.
@@ -90,6 +90,12 @@ type ForwardInput struct{ Hosts []wire.HostID }
 type InputTaken struct {
 	Host wire.HostID
 	wire.InputTaken
+}
+
+// Wants passes on what a host asks of the preloaded files, or nil if it has ended.
+type Wants struct {
+	Host wire.HostID
+	*wire.Wants
 }
 
 // Answer answers Asked. The launcher fills in the job's ID and age.
@@ -130,6 +136,7 @@ func (Open) effect()         {}
 func (Retire) effect()       {}
 func (ForwardInput) effect() {}
 func (InputTaken) effect()   {}
+func (Wants) effect()        {}
 func (Answer) effect()       {}
 func (Charge) effect()       {}
 func (Watch) effect()        {}

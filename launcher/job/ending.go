@@ -100,6 +100,7 @@ func (j *Job) report() {
 		j.listStatuses()
 	}
 	j.sumUpRemains()
+	j.reportWorldsOfOne()
 	j.announce()
 	j.showBacktraces()
 	j.ending.task = Flushing

@@ -32,6 +32,7 @@ const (
 	graceTimer
 	complaintTimer
 	backtraceTimer
+	initTimer
 	ctrlCTimer
 	ctrlCHintTimer
 	stopTimer

@@ -82,6 +82,8 @@ func (j *Job) receiveFrom(h *host, message wire.Message) {
 		j.emit(Write{h.Host, m})
 	case *wire.InputTaken:
 		j.emit(InputTaken{h.ID, *m})
+	case *wire.Wants:
+		j.emit(Wants{h.ID, m})
 	case *wire.Hello:
 		j.greet(h, m)
 	case *wire.Hardware:
@@ -180,6 +182,9 @@ func (j *Job) stopWaitingFor(h *host) {
 	j.noteIdle(h, nil)
 	j.verdict.stopWaitingFor(h.ID)
 	j.stopQuerying(h)
+	if j.Preload.IsWanted() {
+		j.emit(Wants{Host: h.ID})
+	}
 	if !h.used {
 		return
 	}

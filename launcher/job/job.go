@@ -66,6 +66,7 @@ type Job struct {
 	turn         turn
 	suspension   suspension
 	statistics   statistics
+	diagnosis    diagnosis
 	backtraces   backtraces
 	terminalSize wire.TerminalSize
 }
@@ -133,6 +134,8 @@ func (j *Job) timerFired(t Timer) {
 		j.finish(wire.KillAll)
 	case complaintTimer:
 		j.verdict.due = true
+	case initTimer:
+		j.lookAtInit()
 	case backtraceTimer:
 		j.backtraces.due = true
 	case ctrlCTimer, ctrlCHintTimer:

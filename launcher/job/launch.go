@@ -254,17 +254,9 @@ func (j *Job) launchTaskFinished(e Finished) {
 
 func (j *Job) describeWorld(l *launch) *wire.World {
 	id := len(j.worlds)
-	m := &wire.World{
-		// Open MPI 5 takes the number after the @ as half of its job id.
-		World:    pmi.World{ID: id, Name: "gompiexec-" + j.Secret + "@" + strconv.Itoa(id+1), Layout: l.plan.Layout},
-		Commands: l.plan.Commands, Env: j.Env, Input: wire.InputRoute{Rank: wire.NoRank},
-	}
-	for _, h := range j.hosts.byID {
-		m.Hosts, m.Names = append(m.Hosts, h.Address()), append(m.Names, h.Label())
-		if h.NetName != "" {
-			m.NetNamed = append(m.NetNamed, h.ID)
-		}
-	}
+	m := j.planner.DescribeWorld(l.plan)
+	// Open MPI 5 takes the number after the @ as half of its job id.
+	m.ID, m.Name, m.Env = id, "gompiexec-"+j.Secret+"@"+strconv.Itoa(id+1), j.Env
 	if j.MemoryKinds != "" {
 		m.Preput = []pmi.Pair{{Key: "PMI_mpi_memory_alloc_kinds", Value: j.MemoryKinds}}
 	}

@@ -34,6 +34,7 @@ func (j *Job) rankExited(exit wire.Exit) {
 	if before == exited {
 		return
 	}
+	j.diagnose(exit)
 	deserted := j.endRank(exit.Proc, exit.Status)
 	status, what := exitStatus(exit.Status), ""
 	switch {

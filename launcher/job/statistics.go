@@ -20,8 +20,9 @@ func QueryLimit(q wire.Query) time.Duration {
 
 // These stand for a caller, where we ask for ourselves.
 const (
-	thePool    = 0
-	theTimeout = -1
+	thePool      = 0
+	theTimeout   = -1
+	theInitWatch = -2
 )
 
 type statistics struct {
@@ -97,6 +98,10 @@ func (j *Job) endQuery(id int) {
 		if j.phase < releasing {
 			j.emit(Charge{q.report.CPUSeconds()})
 		}
+		return
+	}
+	if q.caller == theInitWatch {
+		j.sawInit(q.report.Stacks)
 		return
 	}
 	report := j.usageOf(q.report)

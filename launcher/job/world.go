@@ -63,6 +63,9 @@ func (j *Job) startWorld(l *launch) {
 	if readers != nil {
 		j.emit(ForwardInput{readers})
 	}
+	if w.ID == 0 && j.ErrorsOnTerminal && !j.Output.RawTerminal {
+		j.after(initPatience, initTimer, 0)
+	}
 	if w.ID == 0 && j.Pool != "" {
 		j.scheduleCharge(0)
 	}
@@ -115,7 +118,10 @@ func (j *Job) agentFailed(h *host, m *wire.Failed) {
 		cause = j.describe(*m.Proc) + " " + m.Cause
 	}
 	if m.Unstarted == nil || *m.Unstarted == 0 {
-		j.fail(m.Status, cause)
+		j.cannotStart(h, m)
+		if !m.IsNews {
+			j.finish(wire.KillRunning)
+		}
 	} else if w := j.worlds[*m.Unstarted]; w.phase == starting {
 		j.cancel(w, cause)
 	}

@@ -48,12 +48,21 @@ func Output(args ...string) []byte {
 	if err != nil {
 		return nil
 	}
+	return Capture(Spec{Path: path, Args: args, Env: os.Environ()}, false)
+}
+
+// Capture runs a process with no input, and returns its stdout, and its stderr if that is wanted.
+func Capture(spec Spec, withErrors bool) []byte {
 	ours, theirs, err := Pipe(false)
 	if err != nil {
 		return nil
 	}
 	defer ours.Close()
-	_, _ = Start(&Spec{Path: path, Args: args, Env: os.Environ(), Files: []uintptr{Closed, uintptr(theirs)}, Changed: func(syscall.WaitStatus, *syscall.Rusage) {}})
+	spec.Files, spec.Changed = []uintptr{Closed, uintptr(theirs)}, func(syscall.WaitStatus, *syscall.Rusage) {}
+	if withErrors {
+		spec.Files = append(spec.Files, uintptr(theirs))
+	}
+	_, _ = Start(&spec)
 	unix.Close(theirs)
 	text, _ := io.ReadAll(ours)
 	return text

@@ -28,6 +28,7 @@ var kinds = [...]Message{
 	(*Open)(nil), (*Hangup)(nil), (*Bypass)(nil), (*Moved)(nil),
 	(*Disconnected)(nil), (*AskLastWords)(nil), (*LastWords)(nil), (*Remains)(nil), (*Cancel)(nil), (*Retire)(nil),
 	(*Resumable)(nil), (*Acknowledged)(nil), (*Resume)(nil), (*Abandoned)(nil), (*LastStack)(nil), (*TerminalSize)(nil),
+	(*Wants)(nil), (*Offer)(nil), (*FilePart)(nil), (*Inspect)(nil), (*Facts)(nil), (*Probe)(nil), (*Probed)(nil), (*AskLibraries)(nil),
 }
 
 func (*Output) message()       {}
@@ -71,6 +72,14 @@ func (*Resume) message()       {}
 func (*Abandoned) message()    {}
 func (*LastStack) message()    {}
 func (*TerminalSize) message() {}
+func (*Wants) message()        {}
+func (*Offer) message()        {}
+func (*FilePart) message()     {}
+func (*Inspect) message()      {}
+func (*Facts) message()        {}
+func (*Probe) message()        {}
+func (*Probed) message()       {}
+func (*AskLibraries) message() {}
 
 // Frame is a message with its hosts: going down, those that it is for, and
 // going up, those that it is from.
@@ -110,6 +119,8 @@ func streamData(m Message) *[]byte {
 	case *Output:
 		return &m.Data
 	case *Input:
+		return &m.Data
+	case *FilePart:
 		return &m.Data
 	}
 	return new([]byte)

@@ -9,6 +9,7 @@ package wire
 
 import (
 	"cmp"
+	"net/netip"
 	"strconv"
 	"syscall"
 	"time"
@@ -50,7 +51,10 @@ type Limits struct {
 type Hello struct {
 	Hostname string
 	// Identity is equal for two agents that are one user on one host.
-	Identity  string
+	Identity string
+	// Network is equal for two that have the same interfaces. Addresses is those of IPv4, but for loopback.
+	Network   string
+	Addresses []netip.Addr
 	CPUs      int
 	Local     bool     // the agent runs inside the launcher
 	BusyPorts []uint16 // the TCP ports that something listens on
@@ -97,14 +101,17 @@ type OutputSettings struct {
 // World starts ranks. Every agent gets every world, with ranks for it or not.
 type World struct {
 	pmi.World
-	Names        []string // of the hosts, as the user wrote them
-	NetNamed     []HostID // those whose netname the user gave
-	Commands     []Command
-	Env          []string // for all commands
-	Input        InputRoute
-	APID         string
-	ControlPorts string
-	Secret       uint64
+	Names    []string // of the hosts, as the user wrote them
+	NetNamed []HostID // those whose netname the user gave
+	// SharedAddresses is those that several hosts have.
+	SharedAddresses []netip.Addr
+	Preload         *Preload // nil if there is nothing to copy
+	Commands        []Command
+	Env             []string // for all commands
+	Input           InputRoute
+	APID            string
+	ControlPorts    string
+	Secret          uint64
 }
 
 // Bindings is the launcher's plan for a host's ranks in the next World. Without
@@ -158,6 +165,7 @@ type Failed struct {
 	// Unstarted is the world that could not be started, if it is that. An Exit follows for
 	// each of its ranks here.
 	Unstarted *int
+	IsNews    bool // it explains a failure that is known, and ends nothing
 }
 
 // Cancel kills the ranks of one world.
@@ -188,6 +196,7 @@ type Exit struct {
 	ByUs   bool // the agent signalled it, so its status tells nothing
 	// Explanation continues the line about a failure, as with where the core is.
 	Explanation string
+	UnusedMPI   string // the MPI program of a rank that has never called us, if it is known to have one
 }
 
 // Disconnected says that a rank's MPI program has ended without finalizing, and that
@@ -293,6 +302,8 @@ type Query struct {
 	ID     int
 	Detail bool
 	Stacks *stacks.Options // nil for none
+	// OneMPIRank takes the stack of just one rank that has begun to use MPI.
+	OneMPIRank bool
 }
 
 // Usage answers a Query, for the frame's hosts. Before Done, one with the ID
