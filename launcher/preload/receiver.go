@@ -23,9 +23,9 @@ type Receiver struct {
 	leftover func(path string, recursive bool) // is told of all that is to go with the job
 	messages *wire.Queue[wire.Message]
 
-	cache cache
-	dir   string // of the world, in the cache; empty until it is needed
-	owed  int
+	cache       cache
+	dir         string // of the world, in the cache; empty until it is needed
+	taken, owed int    // the cost of parts that the launcher has been told of, and has not
 }
 
 // NewReceiver returns a Receiver that has yet to ask for anything.
@@ -162,9 +162,9 @@ func (r *Receiver) nextPart() (*wire.FilePart, error) {
 		return nil, errors.New(part.Failure)
 	}
 	r.owed += part.Cost()
-	if r.owed >= window/4 {
+	if r.owed >= window(r.taken)/4 {
 		r.send(&wire.Wants{World: r.world, Taken: r.owed})
-		r.owed = 0
+		r.taken, r.owed = r.taken+r.owed, 0
 	}
 	return part, nil
 }

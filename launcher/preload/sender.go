@@ -14,8 +14,9 @@ import (
 	"gompiexec/launcher/wire"
 )
 
-// window is how far the slowest host may lag.
-const window = 4 << 20
+// window is how far a host that has taken so much may lag. It starts small, so that little goes
+// through sshd while the link moves past that.
+func window(taken int) int { return min(wire.WideChunk+taken/2, 4<<20) }
 
 // Sender serves the hosts of one world.
 type Sender struct {
@@ -35,9 +36,11 @@ type event struct {
 }
 
 type recipient struct {
-	wanted []wire.Digest
-	owed   int
+	wanted      []wire.Digest
+	sent, taken int
 }
+
+func (r *recipient) lags() bool { return r.sent-r.taken >= window(r.taken) }
 
 // Serve returns a Sender, which ends when all the hosts are done.
 func Serve(sources *Sources, world int, hosts []wire.HostID, send func([]wire.HostID, wire.Message)) *Sender {
@@ -67,7 +70,7 @@ func (s *Sender) takeEvent() {
 	switch m := e.wants; {
 	case r == nil:
 	case m.Done:
-		s.charge(r, -r.owed)
+		s.account(r, 0, r.sent-r.taken)
 		if r.wanted != nil {
 			s.asking--
 		}
@@ -77,16 +80,16 @@ func (s *Sender) takeEvent() {
 	case m.Contents != nil:
 		r.wanted, s.asking = m.Contents, s.asking+1
 	default:
-		s.charge(r, -m.Taken)
+		s.account(r, 0, m.Taken)
 	}
 }
 
-func (s *Sender) charge(r *recipient, cost int) {
-	if r.owed >= window {
+func (s *Sender) account(r *recipient, sent, taken int) {
+	if r.lags() {
 		s.lagging--
 	}
-	r.owed += cost
-	if r.owed >= window {
+	r.sent, r.taken = r.sent+sent, r.taken+taken
+	if r.lags() {
 		s.lagging++
 	}
 }
@@ -125,13 +128,14 @@ func (s *Sender) sendFile(digest wire.Digest, hosts []wire.HostID) error {
 		part := &wire.FilePart{World: s.world, Digest: digest, Data: make([]byte, min(left, wire.WideChunk))}
 		_, err := io.ReadFull(file, part.Data)
 		left -= int64(len(part.Data))
+		part.Left = left
 		if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || left == 0 && !source.isStill(file) {
 			return fmt.Errorf("%s changed while it was being sent", source.path)
 		} else if err != nil {
 			return err
 		}
 		for _, host := range hosts {
-			s.charge(s.hosts[host], part.Cost())
+			s.account(s.hosts[host], part.Cost(), 0)
 		}
 		s.send(hosts, part)
 	}

@@ -21,7 +21,8 @@ import (
 // firewall, the link stays where it is. The SSH session stays open in any case:
 // its end and its silence still end the job.
 
-// A link is busy when it carries so much input and output in so little time.
+// A link is busy when it carries so much input and output in so little time, or begins
+// a file of that size.
 const (
 	busyBytes = 1 << 20
 	busyTime  = 50 * time.Millisecond
@@ -114,7 +115,8 @@ func (c *bypassCaller) count(f wire.Frame) {
 		c.bytes, c.since = 0, time.Now()
 	}
 	c.bytes += f.StreamBytes()
-	c.asked = c.bytes >= busyBytes
+	part, isPart := f.Message.(*wire.FilePart)
+	c.asked = c.bytes >= busyBytes || isPart && part.Left >= busyBytes
 	if !c.asked {
 		return
 	}

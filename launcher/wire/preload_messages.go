@@ -44,6 +44,7 @@ type Offer struct {
 type FilePart struct {
 	World   int
 	Digest  Digest
+	Left    int64 // the bytes that will follow
 	Failure string
 	Data    []byte `cbor:"-"`
 }
