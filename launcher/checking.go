@@ -182,16 +182,16 @@ func gatherFrom[M wire.Message](c *checker, hosts []*plan.Host, subject string, 
 	for len(awaited) > 0 && ctx.Err() == nil {
 		for _, frame := range c.awaitFrames(ctx) {
 			switch m := frame.Message.(type) {
-			case M:
-				if awaited[frame.Hosts[0]] {
-					answers[frame.Hosts[0]] = m
-					delete(awaited, frame.Hosts[0])
-				}
 			case *wire.Failed:
 				fail(frame.Hosts[0], m.Cause)
 			case *wire.Lost:
 				for _, id := range frame.Hosts {
 					fail(id, m.Cause)
+				}
+			case M:
+				if awaited[frame.Hosts[0]] {
+					answers[frame.Hosts[0]] = m
+					delete(awaited, frame.Hosts[0])
 				}
 			}
 		}
