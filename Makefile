@@ -31,7 +31,7 @@ test:
 
 # The tests again with the race detector, also in the binary that the scripts drive, and the
 # coverage of them all. The scripts that are left out measure or limit memory, threads or time, or add only time.
-MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|mpi-older|stacks|first-run|network|peers|.*-warm)$$
+MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|mpi-older|stacks|torch|survivors|first-run|network|peers|.*-warm)$$
 races:
 	set -e; cover=$$(mktemp -d); trap 'rm -rf "$$cover"' EXIT; \
 	RAPID_SEED=$(SEED) go test -short -count=1 -race -cover -coverpkg=./... $$(go list ./... | grep -v -e /testcluster -e /bench) \

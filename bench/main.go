@@ -37,7 +37,8 @@ func onCluster(chosen []work) int {
 	if err := testcluster.Available(); err != nil {
 		log.Fatal(err)
 	}
-	stage, err := testcluster.Stage(".", append(testcluster.MPIPrograms(), testcluster.Program{Name: "work", Source: "bench.c", Compiler: []string{"gcc"}}))
+	stage, err := testcluster.Stage(".", append(testcluster.MPIPrograms(), testcluster.Program{Name: "work", Source: "bench.c", Compiler: []string{"gcc"}},
+		testcluster.Program{Name: "survive", Source: "mpi/survive.c", Compiler: []string{testcluster.Prefix("openmpi5") + "/bin/mpicc"}}))
 	defer os.RemoveAll(stage)
 	if err != nil {
 		log.Print(err)
@@ -116,8 +117,9 @@ func (r *result) figure() string {
 }
 
 const (
-	limit     = 30 * time.Second
-	crashNote = "crashed-at"
+	limit = 30 * time.Second
+	// A program may note when it has crashed, and when others have got over that.
+	crashNote, recoveryNote = "crashed-at", "heard-at"
 )
 
 func (w work) run(l launcher) (time.Duration, error) {
@@ -147,15 +149,28 @@ func (w work) run(l launcher) (time.Duration, error) {
 		}
 	}
 	_ = os.Remove(crashNote)
+	_ = os.Remove(recoveryNote)
 	time.Sleep(w.pause()) // for the last launcher's processes to go
 	start := time.Now()
 	err := command.Run()
 	end := time.Now()
-	if note, noCrash := os.ReadFile(crashNote); noCrash == nil {
-		nanoseconds, _ := strconv.ParseInt(string(note), 10, 64)
-		return end.Sub(time.Unix(0, nanoseconds)), ctx.Err()
+	if crashed, noted := readNote(crashNote); noted {
+		recovered, noted := readNote(recoveryNote)
+		switch {
+		case noted:
+			return recovered.Sub(crashed), nil
+		case w.recovers:
+			return 0, os.ErrNotExist
+		}
+		return end.Sub(crashed), ctx.Err()
 	}
 	return end.Sub(start), err
+}
+
+func readNote(path string) (when time.Time, noted bool) {
+	note, _ := os.ReadFile(path)
+	nanoseconds, err := strconv.ParseInt(string(note), 10, 64)
+	return time.Unix(0, nanoseconds), err == nil
 }
 
 func (w work) pause() time.Duration { return time.Duration(2+3*w.hosts) * time.Millisecond }

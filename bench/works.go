@@ -23,10 +23,11 @@ type work struct {
 	warm  bool
 	slurm bool
 
-	large bool      // it needs largeProgram
-	us    *launcher // if not ours
-	hung  string    // the program of a job to look at
-	pids  []string  // of its ranks
+	recovers bool      // it is timed up to the recoveryNote
+	large    bool      // it needs largeProgram
+	us       *launcher // if not ours
+	hung     string    // the program of a job to look at
+	pids     []string  // of its ranks
 }
 
 // launcher gives the command line, up to the program, that does a work.
@@ -111,5 +112,5 @@ func works() []work {
 			list = append(list, w)
 		}
 	}
-	return slices.Concat(list, firstRunWorks(), stackWorks())
+	return slices.Concat(list, firstRunWorks(), faultWorks(), stackWorks())
 }

@@ -133,6 +133,29 @@ func (p *Pool) Join(r Request) (c *Claim, err error) {
 	return c, err
 }
 
+// TakeNow passes the queue, for a running job that has lost a host. It fails unless there are free slots.
+func (p *Pool) TakeNow(r Request, avoided func(machines.Host) bool) (*Claim, error) {
+	c, err := p.Join(r)
+	if err != nil {
+		return nil, err
+	}
+	err = p.locked(func() error {
+		s, _, err := p.read(false)
+		if err != nil {
+			return err
+		}
+		slots := fit(slices.DeleteFunc(slices.Clone(s.Hosts), avoided), s.taken(), r)
+		if slots == nil {
+			return errors.New("no host has the slots free")
+		}
+		return c.start(s.Hosts, &Grant{time.Now(), slots})
+	})
+	if err != nil {
+		c.withdraw()
+	}
+	return c, err
+}
+
 func capacity(hosts machines.List, r Request) (ranks int) {
 	for _, host := range hosts {
 		if fits := host.Slots / r.SlotsPerRank; fits >= r.PerHost {

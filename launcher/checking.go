@@ -84,7 +84,7 @@ func (c *checker) run() (err error) {
 
 // logIn reaches the hosts that the launch would.
 func (c *checker) logIn() error {
-	for first := c.planner.First; c.fleet == nil || first.WantsMore() && c.report.OK; {
+	for first := c.planner.First; c.dialer == nil || first.WantsMore() && c.report.OK; {
 		reached := len(c.planner.Enlisted)
 		if _, err := first.Wanted(); err != nil {
 			return err
@@ -102,7 +102,7 @@ func (c *checker) logIn() error {
 		if c.planner.Survey != nil {
 			c.fleet.Send(idsOf(fresh), c.planner.Survey)
 			for id, hardware := range gatherFrom[*wire.Hardware](c, fresh, "hardware", inspectLimit) {
-				c.planner.Describe(c.planner.Enlisted[id], hardware.Host)
+				c.planner.Describe(c.planner.Enlisted[id], hardware)
 			}
 		}
 	}

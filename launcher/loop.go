@@ -4,11 +4,14 @@
 package launcher
 
 import (
+	"context"
 	"encoding/hex"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,14 +46,28 @@ type loop struct {
 	senders  sync.Map // of preloaded files, by world
 	stat     statServer
 
+	// These are for --restarts.
+	attempt      int
+	seed         uint64
+	inputStart   int64
+	replacements plan.Replacements
+	current      atomic.Pointer[fleet.Fleet] // for other goroutines
+	endAgents    func()                      // nil unless we hold them between attempts
+	stopping     context.Context             // ends when the job does
+	cancel       context.CancelFunc
+
 	forAgents *wire.Job
 	flushing  bool
 }
 
 func newLoop(request *cmdline.Request, dialer fleet.Dialer) *loop {
 	l := &loop{Request: request, id: strconv.Itoa(os.Getpid()), events: wire.NewQueue[job.Event](), dialer: dialer, ports: portClaims{}}
+	l.stopping, l.cancel = context.WithCancel(context.Background())
+	if request.Restarts > 0 {
+		l.seed, l.inputStart = rand.Uint64()|1<<60, streams.InputOffset()
+	}
 	l.console = streams.NewConsole(request.Output, streams.Events{
-		Taken:  func(host wire.HostID, m *wire.OutputTaken) { l.fleet.Send([]wire.HostID{host}, m) },
+		Taken:  func(host wire.HostID, m *wire.OutputTaken) { l.current.Load().Send([]wire.HostID{host}, m) },
 		Failed: func(name string, err error) { l.events.Put(job.StreamFailed{Action: "write to " + name, Err: err}) },
 	})
 	return l
@@ -141,7 +158,8 @@ func (l *loop) carryOut(effect job.Effect) {
 		l.ports.release(e.World)
 		l.senders.Delete(e.World)
 	case job.ForwardInput:
-		l.input = streams.Forward(e.Hosts, func(m *wire.Input) { l.fleet.Send(e.Hosts, m) },
+		fleet := l.fleet
+		l.input = streams.Forward(l.input, e.Hosts, func(m *wire.Input) { fleet.Send(e.Hosts, m) },
 			func(err error) { l.events.Put(job.StreamFailed{Action: "read stdin", Err: err}) })
 	case job.InputTaken:
 		if l.input != nil {
@@ -155,25 +173,49 @@ func (l *loop) carryOut(effect job.Effect) {
 		l.pool.charge(e.Seconds)
 	case job.Watch:
 		waits, stuck := l.console.Busy(), e.CheckReader && l.console.ReaderIsStuck(job.WatchTick, e.Patient)
-		time.AfterFunc(job.WatchTick, func() { l.events.Put(job.Watched{OutputWaits: waits, ReaderIsStuck: stuck}) })
+		time.AfterFunc(job.WatchTick, func() { l.events.Put(job.Watched{OutputWaits: waits, ReaderIsStuck: stuck, Attempt: e.Attempt}) })
 	case job.Abandon:
 		l.console.Abandon(e.Hosts)
+	case job.Dismiss:
+		go l.fleet.Close()
+		l.fleet, l.forAgents, l.attempt = nil, nil, l.attempt+1
+	case job.Recover:
+		l.began = time.Now()
+		go func() { l.postPlanner(l.recoverHosts(e)) }()
 	case job.Close:
 		l.close(e.Usage)
 	}
 }
 
 func (l *loop) connect(e job.Connect) {
-	if l.fleet == nil {
-		if l.dialer == nil {
-			l.dialer = transport.NewDialer(l.planner.Access, l.explain)
+	if l.dialer == nil {
+		direct := transport.NewDialer(l.accessOf(l.planner), l.explain)
+		l.dialer = direct
+		if l.Restarts > 0 {
+			l.dialer, l.endAgents = fleet.Lasting(direct)
 		}
+	}
+	if attempt := l.attempt; l.fleet == nil {
 		l.fleet = fleet.New(fleet.Config{
-			Access: l.planner.Access, Dialer: l.dialer, TakesOver: l.KeepGoing, Up: func(f wire.Frame) { l.events.Put(job.Received(f)) },
-			Local: func(link wire.Link) { agent.Serve(link, agent.Options{Alone: e.Alone}) },
+			Access: l.accessOf(l.planner), Dialer: l.dialer, TakesOver: l.KeepGoing, Local: l.serveHere(e.Alone),
+			Up: func(f wire.Frame) {
+				f.Job = attempt
+				l.events.Put(job.Received(f))
+			},
 		})
+		l.current.Store(l.fleet)
 	}
 	l.fleet.Connect(e.Targets)
+}
+
+func (l *loop) accessOf(p *plan.Planner) wire.Access {
+	access := p.Access
+	access.Restarts = l.Restarts > 0
+	return access
+}
+
+func (l *loop) serveHere(alone bool) func(wire.Link) {
+	return func(link wire.Link) { agent.Serve(link, agent.Options{Alone: alone}) }
 }
 
 func (l *loop) explain(host, how string) {
@@ -185,9 +227,12 @@ func (l *loop) explain(host, how string) {
 func (l *loop) giveJob(hosts []*plan.Host) {
 	if l.forAgents == nil {
 		l.forAgents = &wire.Job{
-			ID: l.id, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace, Backtrace: l.Backtrace, AllFrames: l.Verbose,
+			ID: l.id, Restart: l.attempt, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace, Backtrace: l.Backtrace, AllFrames: l.Verbose,
 			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "", InFiles: l.InFiles, NoHostnames: l.NoHostnames,
 			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
+		}
+		if l.Restarts > 0 {
+			l.forAgents.MarkSeed = l.markSeed(l.attempt)
 		}
 	}
 	for _, h := range hosts {

@@ -34,6 +34,7 @@ type poolClaim struct {
 
 	mu      sync.Mutex
 	seconds float64
+	spares  []*fairshare.Claim
 }
 
 // leaveLimit is how long we wait for the pool at the end. Its files stay right without us.
@@ -143,6 +144,24 @@ func (p *poolClaim) awaitTurn(claim *fairshare.Claim) error {
 	}
 }
 
+// takeSpare claims slots for so many ranks on one more host, if any has them free.
+func (p *poolClaim) takeSpare(r *cmdline.Request, ranks int, avoided func(machines.Host) bool) (spare machines.Host, found bool) {
+	request := poolRequest(r)
+	request.Ranks, request.PerHost = ranks, ranks
+	pool, err := fairshare.Open(r.Pool, process.UserNames())
+	if err != nil {
+		return spare, false
+	}
+	claim, err := pool.TakeNow(request, avoided)
+	if err != nil {
+		return spare, false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spares, p.shares = append(p.spares, claim), append(p.shares, claim.Shares...)
+	return claim.Shares[0].Host, true
+}
+
 func describeStanding(s fairshare.Standing) string {
 	why := fmt.Sprintf("the job needs %d slots, and %d are free", s.Needed, s.Free)
 	if s.Place > 1 {
@@ -182,6 +201,12 @@ func (p *poolClaim) hold(claim *fairshare.Claim) error {
 	}
 	if claim == nil {
 		return nil
+	}
+	p.mu.Lock()
+	spares := p.spares
+	p.mu.Unlock()
+	for _, spare := range spares {
+		_ = spare.Leave() // it has no charge to lose
 	}
 	return claim.Leave()
 }

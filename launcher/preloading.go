@@ -37,11 +37,11 @@ func findSources(r *cmdline.Request, w *wire.World) (*preload.Sources, error) {
 }
 
 // startPreload is a part of the task Opening.
-func (l *loop) startPreload(w *wire.World) error {
+func (l *loop) startPreload(w *wire.World, send func([]wire.HostID, wire.Message)) error {
 	sources, err := findSources(l.Request, w)
 	if err == nil {
 		w.Preload = &sources.Preload
-		l.senders.Store(w.ID, preload.Serve(sources, w.ID, wire.HostIDs(w.Layout.Hosts()), l.fleet.Send))
+		l.senders.Store(w.ID, preload.Serve(sources, w.ID, wire.HostIDs(w.Layout.Hosts()), send))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"gompiexec/launcher/agent"
+	"gompiexec/launcher/cmdline"
 	"gompiexec/launcher/job"
 	"gompiexec/launcher/plan"
 	"gompiexec/launcher/streams"
@@ -36,7 +37,7 @@ func (l *loop) begin(task job.Task) {
 		l.pool = joinPool(l.Request, l.events.Put)
 	case job.Preparing:
 		l.began = time.Now()
-		go l.prepare()
+		go l.prepare(l.began)
 	case job.Stopping:
 		l.stop()
 	case job.Releasing:
@@ -47,8 +48,16 @@ func (l *loop) begin(task job.Task) {
 	}
 }
 
-func (l *loop) prepare() {
-	if planner, err := l.newPlanner(); err != nil {
+func (l *loop) prepare(began time.Time) {
+	planner, err := l.newPlanner()
+	if err == nil && l.Warning.Signal != 0 && l.Mode == cmdline.Launch {
+		err = l.scheduleWarning(began)
+	}
+	l.postPlanner(planner, err)
+}
+
+func (l *loop) postPlanner(planner *plan.Planner, err error) {
+	if err != nil {
 		l.events.Put(job.Finished{Task: job.Preparing, Err: err})
 	} else {
 		l.events.Put(job.Prepared{Planner: planner})
@@ -61,7 +70,7 @@ func (l *loop) newPlanner() (*plan.Planner, error) {
 		dialer = transport.NewDialer(l.Access, nil)
 	}
 	s := plan.Surroundings{
-		Machines: l.Machines, Forwarded: agent.Forwardable,
+		Machines: l.Machines, Forwarded: agent.Forwardable, Replacements: &l.replacements,
 		IsThisHost: func(h machines.Host) bool { return dialer.IsThisHost(context.Background(), h) },
 	}
 	if l.pool != nil {
@@ -76,13 +85,14 @@ func (l *loop) open(w *wire.World) {
 	if w.ID == 0 {
 		l.stopper()
 	}
-	if w.ID == 0 && !l.IsErrand {
+	if w.ID == 0 && l.attempt == 0 && !l.IsErrand {
 		l.stat.listen(w.APID, l.events.Put)
 	}
-	hasFiles, takesTerminal := l.console.HasFiles(), w.ID == 0 && l.Output.RawTerminal
+	send := l.fleet.Send
+	hasFiles, takesTerminal := l.console.HasFiles(), w.ID == 0 && l.attempt == 0 && l.Output.RawTerminal
 	l.run(job.Opening, hasFiles || takesTerminal || l.Preload.IsWanted(), func() error {
 		if l.Preload.IsWanted() {
-			if err := l.startPreload(w); err != nil {
+			if err := l.startPreload(w, send); err != nil {
 				return err
 			}
 		}
@@ -126,10 +136,14 @@ func (l *loop) stop() {
 // hosts share our CPUs, the ends of their sshds would hold that up.
 func (l *loop) release() {
 	l.stat.close()
+	l.cancel()
 	closes := l.fleet != nil && (l.dialer.RunsPrograms() || !l.fleet.AllEnded())
-	l.run(job.Releasing, closes || l.pool != nil, func() error {
+	l.run(job.Releasing, closes || l.pool != nil || l.endAgents != nil, func() error {
 		if closes {
 			l.fleet.Close()
+		}
+		if l.endAgents != nil {
+			l.endAgents()
 		}
 		if l.pool != nil {
 			return l.pool.leave()

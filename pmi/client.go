@@ -106,6 +106,8 @@ func (c *Client) get(w *world, key string) (string, bool) {
 	switch key {
 	case "PMI_process_mapping":
 		value = w.mapping()
+	case deadKey:
+		return c.host.deadList(w), true
 	case "PMI_hwloc_xmlfile":
 		if file := c.host.hardware().XMLFile; file != nil {
 			value = file()

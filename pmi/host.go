@@ -50,6 +50,7 @@ type Host struct {
 	rounds    map[string][]*round
 	calls     map[int]chan *Reply
 	lastCall  int
+	dead      []Proc
 	room      int // bytes that ranks may still store
 }
 
@@ -146,6 +147,8 @@ func (h *Host) Handle(m Message) {
 		}()
 	case m.Event != nil:
 		h.deliver(m.Event)
+	case m.Dead != nil:
+		h.bury(m.Dead)
 	}
 }
 

@@ -36,6 +36,7 @@ type Message struct {
 	Event   *Event
 	Call    *Call
 	Reply   *Reply
+	Dead    []Proc // for the survivors to hear of
 }
 
 // Waiting tells the Root that some, but not all, of a host's members are in a

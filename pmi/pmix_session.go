@@ -48,6 +48,7 @@ type pmixSession struct {
 	// Guarded by host.mu.
 	watchesAll bool
 	watched    map[int]bool
+	toldOf     int // so many of the dead
 }
 
 // pmixRequest is a request being decoded and answered.
@@ -209,17 +210,17 @@ func (r pmixRequest) watch() error {
 	if r.Err() != nil {
 		return r.Err()
 	}
-	r.host.mu.Lock()
-	if r.watchesAll = r.watchesAll || len(codes) == 0 || len(r.watched)+len(codes) > maxHeld; !r.watchesAll {
-		if r.watched == nil {
-			r.watched = map[int]bool{}
-		}
-		for _, code := range codes {
-			r.watched[int(int32(code))] = true
-		}
-	}
-	r.host.mu.Unlock()
 	r.reply(statusOK.reply())
+	r.host.mu.Lock()
+	defer r.host.mu.Unlock()
+	r.watchesAll = r.watchesAll || len(codes) == 0 || len(r.watched)+len(codes) > maxHeld
+	if r.watched == nil {
+		r.watched = map[int]bool{}
+	}
+	for i := 0; i < len(codes) && len(r.watched) < maxHeld; i++ {
+		r.watched[int(int32(codes[i]))] = true
+	}
+	r.tellOfDead()
 	return nil
 }
 
@@ -239,11 +240,16 @@ func (r pmixRequest) notify() error {
 	return nil
 }
 
+const eventTag = 0
+
+func eventBody(code int, source bfrops.Proc, infos []byte) bfrops.Buffer {
+	return append(bfrops.Buffer{}.One().Byte(cmdNotify).One().Uint32(uint32(code)).One().Proc(source), infos...)
+}
+
 // deliver sends an event to the local ranks that watch for it. The caller holds h.mu.
 func (h *Host) deliver(m *Event) {
-	const eventTag = 0
 	source := bfrops.Proc{Namespace: h.worlds[m.Source.World].Name, Rank: uint32(m.Source.Rank)}
-	body := append(bfrops.Buffer{}.One().Byte(cmdNotify).One().Uint32(uint32(m.Code)).One().Proc(source), m.Infos...)
+	body := eventBody(m.Code, source, m.Infos)
 	for _, w := range h.withRanks {
 		for _, c := range w.clients {
 			for _, s := range c.sessions {

@@ -13,6 +13,8 @@ type Programs interface {
 	Disconnected(Proc)
 	// Refused says that the rank has then started another, which will get no answer.
 	Refused(Proc)
+	// TellOfDead has a program of PMI-1 or PMI-2 ask who has died.
+	TellOfDead(pid int)
 }
 
 // admit records the init of a program, with its pid if it speaks PMI-1 or PMI-2. It

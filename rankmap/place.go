@@ -55,6 +55,9 @@ func Place(host Host, members []Member) (Placement, error) {
 		if err != nil {
 			return Placement{}, err
 		}
+		if g.policy.Torch && g.policy.GPUsPerRank == 0 {
+			h.followGPUs(host.Env, g.locals, bindings)
+		}
 		placement.Warning = cmp.Or(placement.Warning, warning)
 		for i, local := range g.locals {
 			placement.Bindings[local] = bindings[i]

@@ -41,6 +41,7 @@ type Policy struct {
 	Memory      Memory
 	GPUsPerRank int
 	NICsPerRank int  // at most one
+	Torch       bool // it will use the GPU that has its local number
 	OpenMP      bool // tell it each rank's threads and places
 }
 
@@ -142,7 +143,7 @@ func (p *Policy) IsDefaultInHost() bool {
 
 // NeedsDevices reports whether Place looks at the topology's devices.
 func (p *Policy) NeedsDevices() bool {
-	return p.Device != "" || p.Bind.To == NearDevice || p.GPUsPerRank > 0 || p.NICsPerRank > 0
+	return p.Device != "" || p.Bind.To == NearDevice || p.GPUsPerRank > 0 || p.NICsPerRank > 0 || p.Torch
 }
 
 // AssignsByHardware reports whether Assign needs the hosts' topologies.

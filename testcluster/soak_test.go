@@ -57,6 +57,7 @@ type launch struct {
 	ranks, lines       int
 	hosts              []string
 	keepsGoing, pooled bool
+	tolerant, restarts bool
 	lostHost           string
 	wrapper            wrapper
 	command            *exec.Cmd
@@ -81,6 +82,10 @@ func newLaunch(random *rand.Rand, fault string) *launch {
 	}
 	l.ranks, l.wrapper = 2+l.IntN(14), newWrapper(random)
 	l.hosts, l.keepsGoing, l.pooled = hosts, l.IntN(3) == 0, l.IntN(5) == 0
+	l.tolerant, l.restarts = l.keepsGoing && l.IntN(2) == 0, !l.keepsGoing && l.IntN(3) == 0
+	if l.restarts { // two attempts' lines could not be told apart
+		l.lines = 0
+	}
 	args := []string{"-n", strconv.Itoa(l.ranks), "--host-timeout", "2", "--fan-out", []string{"1", "2", "64"}[l.IntN(3)]}
 	steps := []string{"init", "fence", "lines", strconv.Itoa(l.lines), strconv.Itoa(lineWidth), "touch", "up", "await", "go", "fence", "finalize", "touch", "done"}
 	if l.pooled {
@@ -88,8 +93,13 @@ func newLaunch(random *rand.Rand, fault string) *launch {
 	} else {
 		args = append(args, "-host", strings.Join(hosts, ","))
 	}
-	if l.keepsGoing {
+	switch {
+	case l.tolerant:
+		args = append(args, "--with-ft", "ulfm")
+	case l.keepsGoing:
 		args = append(args, "--keep-going")
+	case l.restarts:
+		args = append(args, "--restarts", "2")
 	}
 	if l.IntN(4) == 0 {
 		args = append(args, "--keep-warm", "1m")
@@ -98,7 +108,7 @@ func newLaunch(random *rand.Rand, fault string) *launch {
 		steps = slices.Insert(steps, 2, "on", "0", "quietly", "times", "3", "spawn", "2", "-", "true")
 	}
 	var input io.Reader
-	if l.IntN(3) == 0 && l.wrapper.run != runs[3] { // & takes stdin away
+	if l.IntN(3) == 0 && l.wrapper.run != runs[3] && !l.restarts { // & takes stdin away
 		size := l.IntN(1 << l.IntN(23))
 		args, steps, input = append(args, "--stdin", "all"), slices.Insert(steps, 1, "read", strconv.Itoa(size)), bytes.NewReader(make([]byte, size))
 	}
@@ -154,14 +164,22 @@ func (l *launch) run() (took time.Duration, err error) {
 		time.Sleep(50 * time.Millisecond) // for the victim to die before it can go on
 		_ = os.WriteFile(filepath.Join(l.command.Dir, "go"), nil, 0o644)
 	}
+	recovers := wanted == 137 || wanted == 255
+	if l.restarts && recovers {
+		l.awaitRestart(mend)
+	}
 	text := <-output
 	_ = l.command.Wait()
 	took = time.Since(began)
 	if mend(); !hung.Stop() {
 		return took, fmt.Errorf("it hung for %v", hangLimit)
 	}
-	if got := l.command.ProcessState.ExitCode(); got != wanted {
-		return took, fmt.Errorf("the status is %d, not %d", got, wanted)
+	if got := l.command.ProcessState.ExitCode(); got != l.statusAfter(wanted, recovers) {
+		return took, fmt.Errorf("the status is %d, not %d", got, l.statusAfter(wanted, recovers))
+	}
+	if l.restarts && recovers {
+		l.lostHost = ""
+		return took, l.checkSurvivors(text)
 	}
 	if l.keepsGoing && wanted == 255 {
 		return took, errors.Join(checkLines(text, l.ranks, -1), l.checkSurvivors(text))
@@ -170,6 +188,27 @@ func (l *launch) run() (took time.Duration, err error) {
 		return took, checkLines(text, l.ranks, -1)
 	}
 	return took, errors.Join(checkLines(text, l.ranks, l.lines), l.checkFiles())
+}
+
+// awaitRestart lets the second attempt end well.
+func (l *launch) awaitRestart(mend func()) {
+	if l.fault == "cut a host" {
+		time.Sleep(4 * time.Second) // for it to be lost
+		mend()
+	} else {
+		time.Sleep(50 * time.Millisecond)
+	}
+	_ = os.WriteFile(filepath.Join(l.command.Dir, "go"), nil, 0o644)
+}
+
+// statusAfter takes that of a fault in a plain job.
+func (l *launch) statusAfter(status int, recovers bool) int {
+	for rank := range l.ranks {
+		if recovers && (l.restarts || l.tolerant && l.read(fmt.Sprint("done.", rank)) != "") {
+			return 0
+		}
+	}
+	return status
 }
 
 // inject returns the status that must follow, and whether all output must arrive.

@@ -41,8 +41,32 @@ static void exchange(void) {
 	ask("cmd=finalize\n");
 }
 
+static void note_time(const char *name) {
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	FILE *file = fopen(name, "w");
+	fprintf(file, "%ld%09ld", now.tv_sec, now.tv_nsec);
+	fclose(file);
+}
+
+/* In the first attempt, rank 3 crashes at no fixed moment of a launcher's polling. In the second,
+ * each rank notes its start over the last one's. */
+static int restart(void) {
+	if (access("crashed-at", F_OK) == 0) {
+		note_time("heard-at");
+		return 0;
+	}
+	while (atoi(getenv("RANK")) != 3)
+		pause();
+	usleep(500000 + getpid() * 7919 % 100000);
+	note_time("crashed-at");
+	return 1;
+}
+
 int main(int argc, char **argv) {
 	static char block[1 << 16];
+	if (strcmp(argv[1], "restart") == 0)
+		return restart();
 	long count = argc > 2 ? atol(argv[2]) : 0;
 	const char *fd = getenv("PMI_FD"), *me = getenv("PMI_RANK"), *all = getenv("PMI_SIZE");
 	pmi = fd ? atoi(fd) : -1;
@@ -62,16 +86,12 @@ int main(int argc, char **argv) {
 			count -= n;
 		return count != 0;
 	} else if (strcmp(argv[1], "crash") == 0) { /* the last rank notes when, in a file */
-		struct timespec now;
 		ask("cmd=init pmi_version=1 pmi_subversion=1\n");
 		ask("cmd=barrier_in\n");
 		while (rank != size - 1)
 			pause();
 		usleep(100000);
-		FILE *note = fopen(argv[2], "w");
-		clock_gettime(CLOCK_REALTIME, &now);
-		fprintf(note, "%ld%09ld", (long)now.tv_sec, now.tv_nsec);
-		fclose(note);
+		note_time(argv[2]);
 		abort();
 	}
 	return 0;

@@ -18,7 +18,7 @@ ends 139 'rank 1 on \S+ \(sh\) was killed by SIGSEGV' sh -c 'ulimit -c 0; test $
 same "$(<out)" "last words"
 ends 7 'called MPI_Abort with code 7' rank init on 1 abort 7 finalize
 ends 1 'called MPI_Abort with code 256' rank init on 0 abort 256 hang
-ends 127 '\(./nothing\) was not found' ./nothing
+ends 127 './nothing.* was not found' ./nothing
 touch plain; ends 126 'cannot be executed: permission denied' ./plain
 printf '#!/no/such/shell\n' >script; chmod +x script; ends 127 interpreter ./script
 ends 124 'timed out' --timeout 0.5 sh -c 'trap "" TERM; sleep 1000'

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -74,6 +75,7 @@ type agent struct {
 	begun, killed atomic.Bool
 	arrivals      arrivals
 	oom           oomKills
+	reservation   atomic.Pointer[os.File] // of a port
 	// These are held for reading while a rank starts, and while a dying one's stack is read.
 	registering, tracing sync.RWMutex
 	stopWatching         func() // nil without --backtrace
@@ -126,6 +128,7 @@ func Serve(link wire.Link, options Options) {
 			waiting = false
 		}
 	}
+	a.reservation.Load().Close()
 	a.exits.Flush()
 	a.send(&wire.Done{})
 }
@@ -153,6 +156,8 @@ func (a *agent) handle(frame wire.Frame) {
 	switch m := frame.Message.(type) {
 	case *wire.Survey:
 		go a.survey(m)
+	case *wire.Sweep: // no job follows, so this alone may block
+		_ = guard.Sweep(strconv.FormatUint(uint64(process.MarkOf(m.Mark)), 10), tree.Sweep)
 	case *wire.Job:
 		if err := a.begin(m, int(frame.Hosts[0])); err != nil {
 			a.fail(err)
@@ -221,7 +226,14 @@ func (a *agent) survey(m *wire.Survey) {
 		t.ReadDevices("/")
 		t.ReadMIG(process.Output)
 	}
-	a.send(&wire.Hardware{Host: rankmap.Host{Topology: t, Env: rankmap.DeviceEnv(os.Environ())}})
+	answer := &wire.Hardware{Host: rankmap.Host{Topology: t, Env: rankmap.DeviceEnv(os.Environ())}}
+	if m.Torch {
+		if answer.Store, err = a.offerStore(m); err != nil {
+			a.fail(err)
+			return
+		}
+	}
+	a.send(answer)
 }
 
 // begin prepares for ranks, while the launcher may still be reaching other hosts.
@@ -237,7 +249,11 @@ func (a *agent) begin(job *wire.Job, number int) (err error) {
 		if !a.SlurmSetLimits {
 			process.RaiseLockedMemory()
 		}
-		if a.guard, err = guard.New(); err != nil {
+		mark := process.NewMark()
+		if job.MarkSeed != 0 {
+			mark = process.MarkOf(job.MarkSeed + uint64(number))
+		}
+		if a.guard, err = guard.New(mark); err != nil {
 			return err
 		}
 		config.Dir, config.Leftover, config.Joined = a.guard.Dir, a.guard.Note, a.guard.NoteMPI

@@ -3,6 +3,8 @@ package agent
 import (
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gompiexec/launcher/process"
 	"gompiexec/launcher/tree"
 	"gompiexec/launcher/wire"
@@ -49,6 +51,13 @@ func (a *agent) Disconnected(p pmi.Proc) {
 
 // Refused ends a rank whose next program would hang.
 func (a *agent) Refused(p pmi.Proc) { a.tree.KillRanks(a.rank(p).tree) }
+
+// TellOfDead passes over a program that the signal would kill.
+func (a *agent) TellOfDead(pid int) {
+	if process.Does(pid, process.Catches, unix.SIGUSR1) {
+		_ = unix.Kill(pid, unix.SIGUSR1)
+	}
+}
 
 // sendLastWords waits for the error text of a rank that has failed, which may pass
 // through filters.

@@ -155,7 +155,7 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 
 	size, localSize := strconv.Itoa(w.size), strconv.Itoa(len(w.ranks))
 	s.fixed = []string{
-		"GOMPIEXEC_JOB_ID=" + w.job.ID,
+		"GOMPIEXEC_JOB_ID=" + w.job.ID, "GOMPIEXEC_RESTART=" + strconv.Itoa(w.job.Restart), "GOMPIEXEC_RANK0_HOST=" + w.Hosts[w.Layout[0].Host],
 		"PMI_FD=" + strconv.Itoa(pmiFD()), "PMI_SIZE=" + size, "PMI_UNIVERSE_SIZE=" + size, "PMI_JOBID=" + w.job.ID,
 		"PMI_LOCAL_SIZE=" + localSize, "MPI_LOCALNRANKS=" + localSize, "PALS_LOCAL_SIZE=" + localSize,
 		"OMPI_COMM_WORLD_SIZE=" + size, "OMPI_COMM_WORLD_LOCAL_SIZE=" + localSize,
@@ -169,6 +169,9 @@ func (w *world) sharedEnv(apinfoPath string) (sharedEnv, error) {
 	}
 	if w.Parent != nil {
 		s.fixed = append(s.fixed, "PMI_SPAWNED=1")
+	}
+	if w.Torch != nil {
+		w.addTorchEnv(&s)
 	}
 	if w.pmix != nil {
 		s.fixed = append(s.fixed, pmi.PMIxEnv(&w.World.World, w.number, w.pmix.Address)...)
@@ -199,9 +202,13 @@ func (w *world) commandEnv(p *program, s sharedEnv) (environment, error) {
 // rankEnv has both Hydra's and Open MPI's names, as wrapper scripts read either.
 func (w *world) rankEnv(r *rank) []string {
 	rank, local := strconv.Itoa(r.proc.Rank), strconv.Itoa(r.Local)
-	return append([]string{
+	env := []string{
 		"PMI_RANK=" + rank, "PMIX_RANK=" + rank, "OMPI_COMM_WORLD_RANK=" + rank, "PALS_RANKID=" + rank,
 		"MPI_LOCALRANKID=" + local, "PMI_LOCAL_RANK=" + local, "PALS_LOCAL_RANKID=" + local,
 		"OMPI_COMM_WORLD_LOCAL_RANK=" + local, "OMPI_COMM_WORLD_NODE_RANK=" + local,
-	}, r.binding.Env...)
+	}
+	if w.Torch != nil {
+		env = append(env, torchRankEnv(r)...)
+	}
+	return append(env, r.binding.Env...)
 }

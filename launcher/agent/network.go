@@ -28,8 +28,7 @@ func (w *world) chooseNetwork(s *sharedEnv) (netName string, err error) {
 	netName = w.Hosts[w.number]
 	switch wanted := w.job.Interface; {
 	case wanted != "":
-		subnet, _ := netip.ParsePrefix(wanted)
-		s.network = findNetwork(func(name string, address netip.Addr) bool { return name == wanted || subnet.Contains(address) })
+		s.network = findInterface(wanted)
 		if s.network == nil {
 			return "", fmt.Errorf("there is no network interface %s with an address\nhint: -iface takes a name such as ib0, or a subnet such as 10.1.0.0/16", wanted)
 		}
@@ -59,6 +58,12 @@ func lookUp(ctx context.Context, name string) []netip.Addr {
 		}
 	}
 	return addresses
+}
+
+// findInterface takes a name or a subnet.
+func findInterface(wanted string) *network {
+	subnet, _ := netip.ParsePrefix(wanted)
+	return findNetwork(func(name string, address netip.Addr) bool { return name == wanted || subnet.Contains(address) })
 }
 
 // findNetwork returns the first interface with a wanted address, IPv4 before IPv6, or nil.

@@ -65,6 +65,10 @@ const examples = `-n 64 -machinefile hosts ./app
 --backtrace --timeout 60 --no-stack-traces ./app
 --pty 2 -n 2 ./app : -n 1 gdb ./app
 --keep-going --host-timeout 5m -print-all-exitcodes ./app
+--with-ft ulfm -n 8 ./app
+--enable-recovery ./app
+--restarts 3 --timeout 12h --signal USR1@10m ./app
+--torch -machinefile hosts python train.py
 --abort-on-failure --runtime-options timeout=60 ./app
 --stat
 --report-usage=usage.json ./app

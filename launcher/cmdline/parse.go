@@ -228,6 +228,9 @@ func (p *parser) finish() error {
 	if err != nil {
 		return err
 	}
+	if p.FaultTolerant {
+		p.KeepGoing, p.Env = true, append(p.Env, openMPIPrefix+"mpi_ft_enable=1", "MPIR_CVAR_ENABLE_FT=1")
+	}
 	p.Access.Launcher = cmp.Or(p.Access.Launcher, launcherOfProgram(p.Access.Program))
 	if p.Pool == "" && (p.Mode == Shares || p.Mode == ImportUsage) {
 		return errors.New("no pool is named\nhint: add --pool DIR, or set GOMPIEXEC_POOL")

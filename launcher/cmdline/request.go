@@ -3,6 +3,7 @@
 package cmdline
 
 import (
+	"syscall"
 	"time"
 
 	"gompiexec/launcher/streams"
@@ -73,6 +74,9 @@ type Request struct {
 	InputRank int
 	Apinfo    int
 
+	FaultTolerant     bool // it keeps going too
+	Restarts          int
+	Warning           Warning
 	KeepGoing         bool
 	Timeout           time.Duration
 	StateOnTimeout    bool
@@ -87,6 +91,12 @@ type Request struct {
 	Pool            string
 	PoolWait        time.Duration
 	PoolWaitIsGiven bool
+}
+
+// Warning is a signal for the ranks, some time before the job's end.
+type Warning struct {
+	Signal syscall.Signal // 0 for none
+	Before time.Duration
 }
 
 // Preload is what to copy to the hosts.

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gompiexec/apinfo"
 	"gompiexec/launcher/wire"
 	"gompiexec/machines"
@@ -141,7 +143,7 @@ func checkLimits(_ *parser, list string) error {
 // abortOnFailure also overrides the variables that ask for the opposite.
 func abortOnFailure(p *parser, _ string) error {
 	p.KeepGoing, p.given[p.find("keep-going")] = false, true
-	return nil
+	return setFaultTolerance(p, "no")
 }
 
 // setRuntimeOptions takes each of Open MPI 5's as our option of like name.
@@ -151,7 +153,7 @@ func setRuntimeOptions(p *parser, list string) error {
 		if key == "error-nonzero-status" {
 			key, value = map[bool]string{true: "keep-going", false: "abort-on-failure"}[isFalse(value)], ""
 		}
-		key = cmp.Or(map[string]string{"donotlaunch": "dry-run", "recoverable": "keep-going"}[key], key)
+		key = cmp.Or(map[string]string{"donotlaunch": "dry-run", "recoverable": "keep-going", "notifyerrors": "enable-recovery"}[key], key)
 		if o := p.find(key); o != nil && (o.isFlag() || o.refusal != "") {
 			if isFalse(value) {
 				continue
@@ -265,4 +267,32 @@ func setPreloadCache(p *parser, text string) error {
 	err := setCount(&size, text, 0, math.MaxInt32)
 	p.Preload.CacheMiB = int64(size)
 	return err
+}
+
+// setFaultTolerance takes the values of PRRTE's schizo_ompi.c.
+func setFaultTolerance(p *parser, how string) error {
+	how, err := oneOf(how, "ulfm", "mpi", "yes", "true", "1", "no", "false", "0")
+	p.FaultTolerant, p.given[p.find("enable-recovery")] = !isFalse(how), true
+	return err
+}
+
+// setWarning takes sbatch's form too, which may begin with B: or R:.
+func setWarning(p *parser, text string) error {
+	name, before, hasTime := strings.Cut(text, "@")
+	name = strings.ToUpper(name[strings.LastIndex(name, ":")+1:])
+	number, _ := strconv.Atoi(name)
+	p.Warning = Warning{cmp.Or(unix.SignalNum("SIG"+strings.TrimPrefix(name, "SIG")), unix.Signal(number)), time.Minute}
+	if s := p.Warning.Signal; s < 1 || s > 64 || slices.Contains([]unix.Signal{unix.SIGKILL, unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}, s) {
+		return fmt.Errorf("%q is not a signal that ranks can act on, such as USR1", name)
+	}
+	if hasTime {
+		return setDuration(&p.Warning.Before, before)
+	}
+	return nil
+}
+
+// ParseDuration reads a time as the options do.
+func ParseDuration(text string) (d time.Duration, err error) {
+	err = setDuration(&d, text)
+	return d, err
 }

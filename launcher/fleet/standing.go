@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -34,10 +35,25 @@ func newStanding(ctx context.Context, emptied func()) *standing {
 // dialer returns a job's way to its hosts.
 func (s *standing) dialer(access wire.Access) Dialer {
 	d := transport.NewDialer(access, nil)
-	if access.KeepWarm == 0 {
+	if access.KeepWarm == 0 && !access.Restarts {
 		return d
 	}
 	return &warmDialer{Dialer: d, standing: s}
+}
+
+// Lasting returns a dialer whose connections serve one fleet after another, until end is called.
+func Lasting(d *transport.Dialer) (lasting Dialer, end func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &warmDialer{Dialer: d, standing: newStanding(ctx, func() {})}, func() {
+		cancel()
+		d.Wait()
+	}
+}
+
+// linger is how long an agent stays without a job.
+func (d *warmDialer) linger() time.Duration {
+	const forever = 100 * 365 * 24 * time.Hour // it goes with whoever dialled it
+	return cmp.Or(d.KeepWarm, forever)
 }
 
 type warmAgent struct {
@@ -126,14 +142,14 @@ func (d *warmDialer) open(ctx context.Context, target wire.Target) (link wire.Li
 	context.AfterFunc(ctx, func() {
 		s.change(func() {
 			a.jobs--
-			if time.Until(a.until) < d.KeepWarm {
-				a.until = time.Now().Add(d.KeepWarm)
+			if time.Until(a.until) < d.linger() {
+				a.until = time.Now().Add(d.linger())
 			}
 			if s.agents[place] != a && a.jobs == 0 {
 				a.hangUp()
 			}
 		})
-		time.AfterFunc(d.KeepWarm, s.expire)
+		time.AfterFunc(d.linger(), s.expire)
 		s.expire()
 	})
 	select {

@@ -58,8 +58,8 @@ func roomyFirst(dirs []string) []string {
 }
 
 // New returns a Guard that is on duty, with its directory.
-func New() (*Guard, error) {
-	g := &Guard{Mark: process.NewMark(), shell: takeShell()}
+func New(mark process.Mark) (*Guard, error) {
+	g := &Guard{Mark: mark, shell: takeShell()}
 	if err := g.shell.watch(g.Mark); err != nil {
 		return nil, fmt.Errorf("cannot start /bin/sh, which cleans up after a killed job: %w", err)
 	}

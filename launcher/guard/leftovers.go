@@ -23,8 +23,9 @@ const SharedMemory = "/dev/shm"
 
 // randomSegments starts the random names that MPICH 4, MVAPICH and UCX give to
 // shared memory during MPI_Init. The creator holds each until it unlinks it.
-// Open MPI 3 holds its own for longer, and cannot register them with us.
-var randomSegments = []string{"mpich_shar_tmp", "ucx_shm_posix_", "vader_segment."}
+// Open MPI 3 holds its own for longer, and cannot register them with us. LLVM's and Intel's
+// OpenMP hold one for the life of a process.
+var randomSegments = []string{"mpich_shar_tmp", "ucx_shm_posix_", "vader_segment.", "__KMP_REGISTERED_LIB_"}
 
 // Note adds a path to remove, however the job ends.
 func (g *Guard) Note(path string, recursive bool) {

@@ -33,6 +33,7 @@ func (j *Job) cannotStart(h *host, m *wire.Failed) {
 	if m.Proc != nil {
 		subject, text = j.commandOf(*m.Proc).Args[0], j.describe(*m.Proc)+" "+m.Cause
 	}
+	j.attempts.isFinal = true
 	key := subject + "\x00" + m.Cause
 	if u := d.unstartable[key]; u != nil && !u.said {
 		u.hosts = append(u.hosts, h.Host)

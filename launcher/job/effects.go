@@ -108,7 +108,10 @@ type Answer struct {
 type Charge struct{ Seconds float64 }
 
 // Watch brings Watched after WatchTick. Only with CheckReader is the reader looked at.
-type Watch struct{ CheckReader, Patient bool }
+type Watch struct {
+	CheckReader, Patient bool
+	Attempt              int
+}
 
 // WatchTick is how often an ending job looks for what is stuck.
 const WatchTick = 250 * time.Millisecond
@@ -118,6 +121,16 @@ type Abandon struct{ Hosts []wire.HostID }
 
 // Close closes the output files, and reports the usage unless that is nil.
 type Close struct{ Usage *usage.Job }
+
+// Dismiss lets go of the fleet of an attempt, whose hosts have all ended. Their agents stay.
+type Dismiss struct{}
+
+// Recover is Preparing for a further attempt, after one with this planner.
+type Recover struct {
+	Attempt int
+	Planner *plan.Planner
+	Lost    []LostHost
+}
 
 // Exit is the last effect.
 type Exit struct{ Status int }
@@ -142,4 +155,6 @@ func (Charge) effect()       {}
 func (Watch) effect()        {}
 func (Abandon) effect()      {}
 func (Close) effect()        {}
+func (Dismiss) effect()      {}
+func (Recover) effect()      {}
 func (Exit) effect()         {}

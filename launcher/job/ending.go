@@ -47,8 +47,9 @@ const (
 func (j *Job) interrupted() bool { return j.ending.pressure >= interrupted }
 func (j *Job) killing() bool     { return j.ending.urgency >= wire.KillRunning }
 
-// fail ends the job now.
+// fail ends the job now, for a cause that a restart would not cure.
 func (j *Job) fail(status int, cause string) {
+	j.attempts.isFinal = true
 	j.verdict.record(status, cause)
 	j.finish(wire.KillRunning)
 }
@@ -70,12 +71,18 @@ func (j *Job) finish(urgency wire.Urgency) {
 
 func (j *Job) advanceEnding() {
 	e := &j.ending
+	if j.phase == finishing && j.hosts.counts[working] == 0 && j.mayRestart() {
+		if j.attempts.tasks == 0 {
+			j.restart()
+		}
+		return
+	}
 	for j.phase >= finishing && j.phase < over && j.hosts.counts[working] == 0 && e.task == none {
 		j.phase, e.quiet = j.phase+1, 0
 		switch j.phase {
 		case releasing:
 			if j.Pool != "" {
-				j.emit(Charge{j.statistics.final.CPUSeconds()})
+				j.emit(Charge{j.attempts.earlierCPU + j.statistics.final.CPUSeconds()})
 			}
 			e.task = Releasing
 			j.emit(Releasing)
@@ -119,6 +126,8 @@ func (j *Job) sayAbandoned() {
 func (j *Job) endingTaskFinished(e Finished) {
 	switch {
 	case e.Err == nil:
+	case e.Task == Preparing && j.attempts.number > 0:
+		j.fail(wire.StatusLaunchFailure, e.Err.Error())
 	case e.Task == Preparing:
 		j.fail(wire.StatusUsage, e.Err.Error())
 	case e.Task == Releasing || !j.verdict.record(wire.StatusFailure, e.Err.Error()):
@@ -130,12 +139,15 @@ func (j *Job) endingTaskFinished(e Finished) {
 }
 
 func (j *Job) watch() {
-	j.emit(Watch{CheckReader: j.interrupted() && !j.ending.abandoned, Patient: j.ending.pressure < impatient})
+	j.emit(Watch{CheckReader: j.interrupted() && !j.ending.abandoned, Patient: j.ending.pressure < impatient, Attempt: j.attempts.number})
 }
 
 // watched keeps an ending from hanging. A job that went well waits for its reader, its
 // hosts and its files for as long as they take.
 func (j *Job) watched(w Watched) {
+	if w.Attempt != j.attempts.number {
+		return
+	}
 	e := &j.ending
 	defer j.watch()
 	if w.ReaderIsStuck && !e.abandoned {
@@ -157,6 +169,7 @@ func (j *Job) watched(w Watched) {
 		for _, id := range j.hosts.in(working) {
 			h := j.hosts.byID[id]
 			j.verdict.addLost(h.Host, "no word that the ranks have ended; they will once the host responds")
+			h.isMute = true
 			j.hosts.move(h, lost)
 			j.stopWaitingFor(h)
 		}
@@ -173,6 +186,7 @@ func (j *Job) watched(w Watched) {
 func (j *Job) streamFailed(e StreamFailed) {
 	switch {
 	case errors.Is(e.Err, syscall.EPIPE):
+		j.attempts.isFinal = true
 		j.verdict.record(wire.StatusSignal+int(syscall.SIGPIPE), "")
 		j.finish(wire.KillAll)
 	case j.interrupted() && errors.Is(e.Err, syscall.EIO): // the terminal has hung up, and ranks still have their grace

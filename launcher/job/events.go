@@ -13,7 +13,10 @@ type Event interface{ event() }
 // Begun is the first event.
 type Begun struct{}
 
-// Received is a frame from the fleet. Each host that was connected ends with a Done or a Lost.
+// WarningDue is the time of --signal.
+type WarningDue struct{}
+
+// Received is a frame from the fleet of the attempt that its Job names. Each host that was connected ends with a Done or a Lost.
 type Received wire.Frame
 
 // Signalled is a signal to the launcher. A TSTP that a CONT has followed is left out.
@@ -21,8 +24,9 @@ type Signalled struct{ Signal syscall.Signal }
 
 // Timer is the end of an After.
 type Timer struct {
-	kind   timerKind
-	number int
+	kind    timerKind
+	number  int
+	attempt int
 }
 
 type timerKind int
@@ -33,6 +37,8 @@ const (
 	complaintTimer
 	backtraceTimer
 	initTimer
+	steadyTimer
+	pauseTimer
 	ctrlCTimer
 	ctrlCHintTimer
 	stopTimer
@@ -47,7 +53,7 @@ const (
 // Waiting says where the job stands in its pool's queue.
 type Waiting struct{ Standing string }
 
-// Prepared ends Preparing, unless that fails.
+// Prepared ends Preparing or Recover, unless that fails.
 type Prepared struct{ Planner *plan.Planner }
 
 // HintsRead answers ReadHints.
@@ -63,7 +69,10 @@ type Finished struct {
 }
 
 // Watched answers Watch.
-type Watched struct{ OutputWaits, ReaderIsStuck bool }
+type Watched struct {
+	OutputWaits, ReaderIsStuck bool
+	Attempt                    int
+}
 
 // StreamFailed says that our input cannot be read, or a file of output written.
 type StreamFailed struct {
@@ -95,4 +104,5 @@ func (Watched) event()      {}
 func (StreamFailed) event() {}
 func (Asked) event()        {}
 func (Resized) event()      {}
+func (WarningDue) event()   {}
 func (Noted) event()        {}

@@ -95,6 +95,7 @@ type history struct {
 	agents  []*modelAgent
 	pending []Event // the ends of tasks, which come in any order
 	timers  []timer
+	attempt int
 	now     time.Duration
 	faults  int  // that may still happen
 	keeper  bool // merged frames come from it
@@ -123,6 +124,11 @@ func (h *history) commandLine() string {
 	line := fmt.Sprint("-rmk user -n ", 1+h.IntN(6))
 	for _, option := range []string{" --keep-going", " --stdin all", " --timeout 5", " --bind-to hwthread --oversubscribe", " --pool p --pool-wait 9"} {
 		if h.oneIn(3) {
+			line += option
+		}
+	}
+	for _, option := range []string{" --with-ft ulfm", " --restarts 2"} {
+		if h.oneIn(4) {
 			line += option
 		}
 	}
@@ -208,7 +214,7 @@ func (h *history) loseHosts() {
 		}
 	}
 	if ids != nil {
-		h.pending = append(h.pending, Received{Hosts: ids, Message: &wire.Lost{Cause: "lost"}})
+		h.pending = append(h.pending, Received{Job: h.attempt, Hosts: ids, Message: &wire.Lost{Cause: "lost"}})
 	}
 }
 
@@ -239,6 +245,13 @@ func (h *history) finishLater(task Task) {
 
 var allHosts, _ = machines.ParseList(fmt.Sprintf("n[1-%d]:%d", hostCount, hostSlots))
 
+func (h *history) prepare() {
+	var err error
+	h.planner, err = plan.New(h.job.Request, plan.Surroundings{Machines: allHosts, Forwarded: func(wire.Access) []string { return nil }})
+	h.require(err == nil, "no planner")
+	h.pending = append(h.pending, Prepared{h.planner})
+}
+
 func (h *history) carryOut(effect Effect) {
 	switch e := effect.(type) {
 	case Task:
@@ -246,10 +259,15 @@ func (h *history) carryOut(effect Effect) {
 			h.finishLater(e)
 			return
 		}
-		var err error
-		h.planner, err = plan.New(h.job.Request, plan.Surroundings{Machines: allHosts, Forwarded: func(wire.Access) []string { return nil }})
-		h.require(err == nil, "no planner")
-		h.pending = append(h.pending, Prepared{h.planner})
+		h.prepare()
+	case Dismiss:
+		h.agents, h.attempt = nil, h.attempt+1
+	case Recover:
+		if h.oneIn(8) {
+			h.pending = append(h.pending, Finished{Task: Preparing, Err: errors.New("no spare")})
+		} else {
+			h.prepare()
+		}
 	case Open:
 		h.finishLater(Opening)
 	case Close:
@@ -260,7 +278,7 @@ func (h *history) carryOut(effect Effect) {
 	case After:
 		h.timers = append(h.timers, timer{h.now + e.Delay, e.Timer})
 	case Watch:
-		h.timers = append(h.timers, timer{h.now + WatchTick, Watched{}})
+		h.timers = append(h.timers, timer{h.now + WatchTick, Watched{Attempt: e.Attempt}})
 	case Connect:
 		for _, target := range e.Targets {
 			h.agents = append(h.agents, &modelAgent{history: h, id: target.ID, up: []wire.Message{&wire.Hello{}}})

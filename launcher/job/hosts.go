@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -26,6 +27,7 @@ type host struct {
 	*plan.Host
 	phase     hostPhase
 	used      bool   // it has had ranks
+	isMute    bool   // it was lost as it did not say Done
 	lossCause string // empty if it was lost with its relay
 }
 
@@ -87,7 +89,7 @@ func (j *Job) receiveFrom(h *host, message wire.Message) {
 	case *wire.Hello:
 		j.greet(h, m)
 	case *wire.Hardware:
-		j.planner.Describe(h.Host, m.Host)
+		j.planner.Describe(h.Host, m)
 		j.answered(h)
 	case *wire.Started:
 		j.hostStarted(h, m)
@@ -134,7 +136,7 @@ func (j *Job) greet(h *host, hello *wire.Hello) {
 	}
 }
 
-// giveJob also tells the hosts of the worlds that there have been.
+// giveJob also tells the hosts of the worlds and the deaths that there have been.
 func (j *Job) giveJob(ids []wire.HostID) {
 	if ids == nil {
 		return
@@ -151,6 +153,9 @@ func (j *Job) giveJob(ids []wire.HostID) {
 			j.send(ids, &wire.Retire{World: w.ID})
 		}
 	}
+	if dead := j.survivors.told; dead != nil {
+		j.send(ids, &wire.PMI{Message: pmi.Message{Dead: slices.Clip(dead)}})
+	}
 }
 
 // hostsLost takes the hosts that a link was lost to. The first is to blame.
@@ -164,7 +169,7 @@ func (j *Job) hostsLost(ids []wire.HostID, cause string) {
 		}
 	}
 	first.lossCause = cmp.Or(first.lossCause, cause)
-	if mattered && (j.verdict.record(wire.StatusLaunchFailure, "") || !j.killing() || j.verdict.lostHosts.Any()) {
+	if mattered && (j.tolerates(wire.StatusLaunchFailure) || j.verdict.record(wire.StatusLaunchFailure, "") || !j.killing() || j.verdict.lostHosts.Any()) {
 		j.verdict.addLost(first.Host, cause)
 	}
 	if mattered && j.policy == endJob && !j.interrupted() {
@@ -191,6 +196,9 @@ func (j *Job) stopWaitingFor(h *host) {
 	j.emit(InputTaken{h.ID, wire.InputTaken{Closed: true}})
 	j.root.LoseHost(int(h.ID))
 	for _, p := range j.planner.HeldOn(h.ID) {
+		if j.isAlive(p) {
+			j.bereave(p)
+		}
 		j.endRank(p, syscall.WaitStatus(syscall.SIGKILL))
 	}
 	for _, w := range j.worlds {

@@ -7,6 +7,7 @@
 package job
 
 import (
+	"slices"
 	"time"
 
 	"gompiexec/launcher/cmdline"
@@ -37,6 +38,7 @@ type policy int
 const (
 	endJob policy = iota
 	keepGoing
+	tellSurvivors
 )
 
 // Config is what a job needs to know of its launcher.
@@ -53,7 +55,16 @@ type Job struct {
 	outbox
 	phase  phase
 	policy policy
+	attempt
 
+	attempts     attempts
+	turn         turn
+	suspension   suspension
+	terminalSize wire.TerminalSize
+}
+
+// attempt is what a restart forgets.
+type attempt struct {
 	planner  *plan.Planner
 	hosts    hostTable
 	launches []*launch // they take turns, so that each sees which slots the last one left
@@ -61,25 +72,30 @@ type Job struct {
 	root     *pmi.Root
 	logged   map[string]bool // topics of MPI libraries' messages
 
-	verdict      verdict
-	ending       ending
-	turn         turn
-	suspension   suspension
-	statistics   statistics
-	diagnosis    diagnosis
-	backtraces   backtraces
-	terminalSize wire.TerminalSize
+	verdict    verdict
+	ending     ending
+	survivors  survivors
+	statistics statistics
+	diagnosis  diagnosis
+	backtraces backtraces
 }
 
 // New returns a job that waits for Begun.
 func New(config Config) *Job {
-	j := &Job{Config: config, logged: map[string]bool{}}
-	if config.KeepGoing {
+	j := &Job{Config: config}
+	if config.FaultTolerant {
+		j.policy = tellSurvivors
+	} else if config.KeepGoing {
 		j.policy = keepGoing
 	}
-	j.verdict.outbox = &j.outbox
-	j.root = pmi.NewRoot(func(hosts []int, m pmi.Message) { j.send(wire.HostIDs(hosts), &wire.PMI{Message: m}) }, config.KeepGoing)
+	j.beginAttempt()
 	return j
+}
+
+func (j *Job) beginAttempt() {
+	j.attempt = attempt{logged: map[string]bool{}, verdict: verdict{outbox: &j.outbox}}
+	j.root = pmi.NewRoot(func(hosts []int, m pmi.Message) { j.send(wire.HostIDs(hosts), &wire.PMI{Message: m}) }, j.KeepGoing)
+	j.stamp = j.attempts.number
 }
 
 // Step takes the next event. The effects are to be carried out in order, before the next Step.
@@ -95,7 +111,11 @@ func (j *Job) Step(event Event) []Effect {
 func (j *Job) handle(event Event) {
 	switch e := event.(type) {
 	case Received:
-		j.receive(wire.Frame(e))
+		if e.Job == j.attempts.number {
+			j.receive(wire.Frame(e))
+		}
+	case WarningDue:
+		j.warnRanks()
 	case Begun:
 		j.begin()
 	case Waiting:
@@ -103,6 +123,7 @@ func (j *Job) handle(event Event) {
 	case Prepared:
 		j.prepared(e.Planner)
 	case HintsRead:
+		j.attempts.tasks--
 		j.hintsRead(e)
 	case Finished:
 		j.taskFinished(e)
@@ -127,7 +148,16 @@ func (j *Job) handle(event Event) {
 }
 
 func (j *Job) timerFired(t Timer) {
+	if t.attempt != j.attempts.number && !slices.Contains([]timerKind{timeoutTimer, ctrlCTimer, stopTimer}, t.kind) {
+		return
+	}
 	switch t.kind {
+	case steadyTimer:
+		j.attempts.isSteady = true
+	case pauseTimer:
+		if j.phase == preparing {
+			j.emit(j.attempts.recovery)
+		}
 	case timeoutTimer:
 		j.timedOut()
 	case graceTimer:
@@ -162,6 +192,7 @@ func (j *Job) taskFinished(e Finished) {
 	case Joining:
 		j.admitted(e)
 	case Showing, Opening:
+		j.attempts.tasks--
 		j.launchTaskFinished(e)
 	case Stopping:
 		j.resumed()
@@ -172,8 +203,10 @@ func (j *Job) taskFinished(e Finished) {
 
 // advance takes constant time unless a phase changes, as it follows every frame.
 func (j *Job) advance() {
+	j.tellSurvivors()
 	j.advanceLaunches()
 	if j.phase == running && len(j.launches) == 0 && j.planner.Held() == 0 {
+		j.judgeSurvival()
 		j.finish(wire.Settle)
 	}
 	j.advanceEnding()
@@ -182,13 +215,16 @@ func (j *Job) advance() {
 }
 
 // outbox gathers the effects of one Step.
-type outbox struct{ effects []Effect }
+type outbox struct {
+	effects []Effect
+	stamp   int // the attempt, for timers
+}
 
 func (o *outbox) emit(e Effect)   { o.effects = append(o.effects, e) }
 func (o *outbox) say(text string) { o.emit(Say{text}) }
 
 func (o *outbox) after(delay time.Duration, kind timerKind, number int) {
-	o.emit(After{delay, Timer{kind, number}})
+	o.emit(After{delay, Timer{kind, number, o.stamp}})
 }
 
 func (o *outbox) send(hosts []wire.HostID, m wire.Message) {

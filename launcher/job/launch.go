@@ -66,7 +66,7 @@ func (j *Job) advanceLaunches() {
 			j.place(l)
 		case l.phase == planned:
 			l.phase, l.world = opening, j.describeWorld(l)
-			j.emit(Open{l.world})
+			j.emitForLaunch(Open{l.world})
 		case l.phase == opened:
 			if !j.failIfUnreachable(l) {
 				l.phase = ended
@@ -76,6 +76,11 @@ func (j *Job) advanceLaunches() {
 			return
 		}
 	}
+}
+
+func (j *Job) emitForLaunch(task Effect) {
+	j.attempts.tasks++
+	j.emit(task)
 }
 
 // dropLaunch ends a launch that will not start.
@@ -91,10 +96,14 @@ func (j *Job) dropLaunch(l *launch) {
 
 // failLaunch ends the job, unless the launch was a spawn: its caller may have a way out.
 func (j *Job) failLaunch(l *launch, status int, err error) {
-	if l.call == nil {
-		j.fail(status, err.Error())
-	} else {
+	switch {
+	case l.call != nil:
 		j.say(fmt.Sprintf("%s cannot spawn: %v", j.describe(l.call.From), err))
+	case status == wire.StatusLaunchFailure: // another attempt may have other hosts
+		j.verdict.record(status, err.Error())
+		j.finish(wire.KillRunning)
+	default:
+		j.fail(status, err.Error())
 	}
 	j.dropLaunch(l)
 }
@@ -105,7 +114,7 @@ func (j *Job) readSpawn(l *launch) {
 		return
 	}
 	l.phase = readingHints
-	j.emit(ReadHints{l.call.Spawn, j.commandOf(l.call.From).Dir})
+	j.emitForLaunch(ReadHints{l.call.Spawn, j.commandOf(l.call.From).Dir})
 }
 
 func (j *Job) hintsRead(e HintsRead) {
@@ -224,7 +233,7 @@ func (j *Job) place(l *launch) {
 	l.phase = planned
 	if j.Mode != cmdline.Launch || j.ShowPlan {
 		l.phase = showing
-		j.emit(Show{l.plan})
+		j.emitForLaunch(Show{l.plan})
 	}
 }
 
@@ -252,11 +261,21 @@ func (j *Job) launchTaskFinished(e Finished) {
 	}
 }
 
+func (j *Job) attemptSuffix() string {
+	if j.attempts.number == 0 {
+		return ""
+	}
+	return "-" + strconv.Itoa(j.attempts.number)
+}
+
 func (j *Job) describeWorld(l *launch) *wire.World {
 	id := len(j.worlds)
 	m := j.planner.DescribeWorld(l.plan)
 	// Open MPI 5 takes the number after the @ as half of its job id.
-	m.ID, m.Name, m.Env = id, "gompiexec-"+j.Secret+"@"+strconv.Itoa(id+1), j.Env
+	m.ID, m.Name, m.Env = id, "gompiexec-"+j.Secret+j.attemptSuffix()+"@"+strconv.Itoa(id+1), j.Env
+	if j.Policy.Torch && l.call == nil {
+		m.Torch = j.planner.DescribeTorch(m.Layout)
+	}
 	if j.MemoryKinds != "" {
 		m.Preput = []pmi.Pair{{Key: "PMI_mpi_memory_alloc_kinds", Value: j.MemoryKinds}}
 	}

@@ -64,7 +64,7 @@ func (a *modelAgent) move() bool {
 }
 
 func (a *modelAgent) deliver() {
-	frame := Received{Hosts: []wire.HostID{a.id}, Message: a.up[0]}
+	frame := Received{Job: a.attempt, Hosts: []wire.HostID{a.id}, Message: a.up[0]}
 	a.up = a.up[1:]
 	switch frame.Message.(type) {
 	case *wire.Exited, *wire.PMI:

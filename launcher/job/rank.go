@@ -35,6 +35,13 @@ func (j *Job) rankExited(exit wire.Exit) {
 		return
 	}
 	j.diagnose(exit)
+	if before == alive && exit.Stage != pmi.Finalized && !w.excused {
+		j.bereave(exit.Proc)
+	}
+	j.survivors.endedWell = j.survivors.endedWell || exit.Clean() && before == alive
+	if signal := exit.Status.Signal(); signal == unix.SIGUSR1 || signal == unix.SIGUSR2 { // which we have passed on
+		j.attempts.isFinal = true
+	}
 	deserted := j.endRank(exit.Proc, exit.Status)
 	status, what := exitStatus(exit.Status), ""
 	switch {
@@ -51,6 +58,7 @@ func (j *Job) rankExited(exit wire.Exit) {
 	switch {
 	case before == disconnected:
 		if !exit.ByUs && what != "" {
+			j.tolerates(status)
 			j.verdict.revise(exit.Proc, status, j.describe(exit.Proc)+" "+what)
 		}
 	case j.excuses(exit.Proc):
@@ -60,6 +68,8 @@ func (j *Job) rankExited(exit wire.Exit) {
 		j.interrupt(unix.SIGTERM, "")
 	case j.IsErrand && exit.Status.Exited() && status != 0: // it has said why
 		j.verdict.record(status, "")
+	case what != "" && isDeath(exit) && j.tolerates(status):
+		j.verdict.addFurther(j.complaint(exit.Proc, what))
 	case what != "":
 		// A rank that has finalized can fail without holding up the others.
 		j.rankFailed(j.complaint(exit.Proc, what), status, deserted || exit.Stage != pmi.Finalized)
@@ -85,12 +95,17 @@ func (j *Job) rankDisconnected(m *wire.Disconnected) {
 	j.root.Leave(p)
 	c := j.complaint(p, "ran a program that "+notFinalized+m.Explanation)
 	j.verdict.mayRevise(c)
+	j.bereave(p)
+	if j.tolerates(wire.StatusFailure) {
+		j.verdict.addFurther(c)
+		return
+	}
 	j.rankFailed(c, wire.StatusFailure, true)
 }
 
 func (j *Job) deserted(p pmi.Proc) {
 	switch {
-	case j.excuses(p):
+	case j.excuses(p) || j.policy == tellSurvivors:
 	case !j.verdict.failed || j.policy == endJob:
 		j.rankFailed(j.complaint(p, "exited without joining the fence that other ranks wait in"), wire.StatusFailure, true)
 	}
@@ -103,7 +118,7 @@ func (j *Job) complaint(p pmi.Proc, what string) *complaint {
 func (j *Job) rankFailed(c *complaint, status int, holdsUpOthers bool) {
 	first := j.verdict.recordComplaint(status, c)
 	switch {
-	case j.policy == keepGoing && !first:
+	case j.policy != endJob && !first:
 		j.verdict.addFurther(c)
 	case j.policy == endJob && holdsUpOthers:
 		j.finish(wire.KillRunning)

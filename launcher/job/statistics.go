@@ -96,7 +96,7 @@ func (j *Job) endQuery(id int) {
 	delete(j.statistics.queries, id)
 	if q.caller == thePool {
 		if j.phase < releasing {
-			j.emit(Charge{q.report.CPUSeconds()})
+			j.emit(Charge{j.attempts.earlierCPU + q.report.CPUSeconds()})
 		}
 		return
 	}

@@ -58,7 +58,10 @@ func (v *verdict) recordComplaint(status int, c *complaint) bool {
 // addFurther is for a job that keeps going.
 func (v *verdict) addFurther(c *complaint) {
 	v.further++
-	if v.further < maxComplaints {
+	if v.further == maxComplaints {
+		c = &complaint{text: "more ranks have failed; -print-all-exitcodes lists them all"}
+	}
+	if v.further <= maxComplaints {
 		v.unsaid, v.due = append(v.unsaid, c), true
 	}
 }

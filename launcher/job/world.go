@@ -66,6 +66,9 @@ func (j *Job) startWorld(l *launch) {
 	if w.ID == 0 && j.ErrorsOnTerminal && !j.Output.RawTerminal {
 		j.after(initPatience, initTimer, 0)
 	}
+	if w.ID == 0 && j.Restarts > 0 {
+		j.after(steadyTime, steadyTimer, 0)
+	}
 	if w.ID == 0 && j.Pool != "" {
 		j.scheduleCharge(0)
 	}

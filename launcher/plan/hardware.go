@@ -49,15 +49,16 @@ func (p *Planner) survey(devices bool) {
 	if p.Survey != nil && (p.Survey.Devices || !devices) {
 		return
 	}
-	p.Survey = &wire.Survey{Devices: devices}
+	p.Survey = &wire.Survey{Devices: devices, Torch: p.request.Policy.Torch, Ports: p.Access.Ports, Interface: p.request.Interface}
 	for _, h := range p.Enlisted {
 		h.hardware = nil
 	}
 }
 
 // Describe takes what a host said of itself.
-func (p *Planner) Describe(h *Host, said rankmap.Host) {
+func (p *Planner) Describe(h *Host, said *wire.Hardware) {
 	t := p.hardware
+	h.store = said.Store
 	hardware := *said.Topology
 	if t.captured != nil {
 		hardware = *t.captured

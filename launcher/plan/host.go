@@ -27,6 +27,9 @@ type Host struct {
 	bindsByDefault bool
 	// slotsAreCores marks a bare name in Open MPI's dialect.
 	slotsAreCores bool
+	// slotsAreGPUs marks one with --torch and no number of ranks.
+	slotsAreGPUs bool
+	store        netip.AddrPort // for PyTorch
 	// share narrows its CPUs to those of the slots that a pool gave us.
 	share func(*topology.Topology) topology.Set
 }

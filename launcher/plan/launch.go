@@ -57,7 +57,7 @@ func (l *Launch) anyPolicy(test func(*rankmap.Policy) bool) bool {
 }
 
 func (l *Launch) assignsByHardware() bool {
-	return l.anyPolicy((*rankmap.Policy).AssignsByHardware) || !l.isSpawn && slices.ContainsFunc(l.named, func(h *Host) bool { return h.slotsAreCores })
+	return l.anyPolicy((*rankmap.Policy).AssignsByHardware) || !l.isSpawn && slices.ContainsFunc(l.named, func(h *Host) bool { return h.slotsAreCores || h.slotsAreGPUs })
 }
 
 func (l *Launch) surveyIfNeeded() {
@@ -135,6 +135,9 @@ func (l *Launch) assign() (rankmap.Assignment, error) {
 			if h.slotsAreCores && !l.isSpawn {
 				entry.Slots = max(1, policy.CPUs(request.Hardware[h.number])/max(1, policy.CPUsPerRank))
 			}
+			if h.slotsAreGPUs && !l.isSpawn {
+				entry.Slots = max(1, rankmap.GPUs(*cmp.Or(h.hardware, l.Enlisted[described].hardware))/max(1, policy.GPUsPerRank))
+			}
 			if h.enlisted {
 				var seats topology.Set
 				for _, b := range l.bindingsOn(h.ID) {
@@ -180,6 +183,9 @@ func (l *Launch) Plan() (*Plan, error) {
 	}
 	if rank, size := l.request.InputRank, p.Layout.Size(); rank >= size && !l.isSpawn {
 		return nil, fmt.Errorf("--stdin names rank %d, but the job has ranks 0 to %d", rank, size-1)
+	}
+	if !l.isSpawn && l.request.Restarts > 0 {
+		l.firstRanks = p.Layout.Counts()
 	}
 	if l.Survey == nil {
 		return p, nil

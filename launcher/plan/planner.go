@@ -41,6 +41,8 @@ type Planner struct {
 	byKey            map[machines.Host]*Host
 	byIdentity       map[string]*Host
 	hardware         *hardwareTable
+	mentioned        machines.List  // by the commands' lists, before any replacement
+	firstRanks       []int          // by host
 	firstLists       []rankmap.List // before Wanted left out hosts, for spawns to use
 }
 
@@ -49,7 +51,8 @@ type Surroundings struct {
 	// Machines is the hosts of the machines file or the pool, if there is one.
 	Machines machines.List
 	// Shares is the slots that a pool has given the job.
-	Shares     []fairshare.Share
+	Shares []fairshare.Share
+	*Replacements
 	IsThisHost func(machines.Host) bool
 	// Forwarded gives the variables that remote ranks get from us.
 	Forwarded func(wire.Access) []string
@@ -57,6 +60,7 @@ type Surroundings struct {
 
 // New finds the hosts of a request.
 func New(request *cmdline.Request, s Surroundings) (p *Planner, err error) {
+	s.Replacements = cmp.Or(s.Replacements, &Replacements{})
 	p = &Planner{Surroundings: s, request: request, byKey: map[machines.Host]*Host{}, byIdentity: map[string]*Host{}}
 	p.allocation, err = machines.FindAllocation(request.BatchSystem)
 	if errors.Is(err, machines.ErrNoHosts) {
@@ -173,7 +177,7 @@ func (p *Planner) enlist(h *Host) {
 	}
 	h.hardware = p.Enlisted[0].hardware
 	if h.hardware == nil || h.share != nil {
-		p.Describe(h, rankmap.Host{Topology: p.hardware.captured, Env: rankmap.DeviceEnv(os.Environ())})
+		p.Describe(h, &wire.Hardware{Host: rankmap.Host{Topology: p.hardware.captured, Env: rankmap.DeviceEnv(os.Environ())}})
 	}
 }
 

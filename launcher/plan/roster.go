@@ -81,7 +81,11 @@ func (p *Planner) listFor(c cmdline.Command) (rankmap.List, error) {
 			return rankmap.List{}, err
 		}
 	}
-	list := p.enter(p.withoutThisHost(hosts), (p.request.OpenMPI || p.request.Policy.ThreadsAsCPUs) && (fromFile || implied))
+	p.mentioned = append(p.mentioned, hosts...)
+	list := p.enter(p.withoutThisHost(p.apply(hosts)), (p.request.OpenMPI || p.request.Policy.ThreadsAsCPUs) && (fromFile || implied))
+	for _, entry := range list.Entries {
+		p.named[entry.Host].slotsAreGPUs = c.Policy.Torch && c.Ranks == 0 && c.Policy.PerHost == 0 && !entry.Counted
+	}
 	list.Implied = implied && p.request.Policy.Rankfile == nil
 	return list, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
+	"gompiexec/rankmap"
 )
 
 // DescribeWorld returns what a plan and its hosts decide of a world.
@@ -37,4 +38,14 @@ func (p *Planner) sharedAddresses() (shared []netip.Addr) {
 	}
 	slices.SortFunc(shared, netip.Addr.Compare)
 	return slices.Compact(shared)
+}
+
+// DescribeTorch is for the first world.
+func (p *Planner) DescribeTorch(layout rankmap.Layout) *wire.Torch {
+	h := p.Enlisted[layout[0].Host]
+	t := &wire.Torch{Address: h.store.Addr().String(), Port: h.store.Port(), Restarts: p.request.Restarts, PlansThreads: p.request.Policy.OpenMP}
+	if h.NetName != "" && p.request.Interface == "" {
+		t.Address = h.NetName
+	}
+	return t
 }

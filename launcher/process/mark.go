@@ -33,7 +33,10 @@ var carriers = [...]carrier{{unix.RLIMIT_LOCKS, "Max file locks"}, {unix.RLIMIT_
 const leastMark = 1 << 61
 
 // NewMark returns a fresh mark.
-func NewMark() Mark { return Mark(leastMark | rand.Uint64()>>3) }
+func NewMark() Mark { return MarkOf(rand.Uint64()) }
+
+// MarkOf makes one of a random number.
+func MarkOf(number uint64) Mark { return Mark(leastMark | number&(leastMark-1)) }
 
 // Valid reports whether NewMark could have made the mark. Sweeping any other
 // value, such as "unlimited", would kill all of the user's processes.

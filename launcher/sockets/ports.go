@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -38,4 +39,25 @@ func (r PortRange) Listen(address netip.Addr) (listener *net.TCPListener, err er
 		}
 	}
 	return nil, fmt.Errorf("every port of %v is in use", r)
+}
+
+// Reserve keeps a free port of the range from all but a program that asks for it with SO_REUSEADDR,
+// until the file is closed.
+func (r PortRange) Reserve() (port uint16, reservation *os.File, err error) {
+	var bound syscall.Sockaddr
+	count := int(r.Last-r.First) + 1
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, nil, err
+	}
+	for i, start := 0, rand.N(count); i < count && bound == nil; i++ {
+		if syscall.Bind(fd, &syscall.SockaddrInet4{Port: int(r.First) + (start+i)%count}) == nil {
+			bound, _ = syscall.Getsockname(fd)
+		}
+	}
+	if bound == nil {
+		_ = syscall.Close(fd)
+		return 0, nil, fmt.Errorf("every port of %v is in use", r)
+	}
+	return uint16(bound.(*syscall.SockaddrInet4).Port), os.NewFile(uintptr(fd), "port"), syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
 }

@@ -2,7 +2,9 @@ package streams
 
 import (
 	"errors"
+	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,16 +35,22 @@ type Forwarder struct {
 	oldest   int
 	offered  int // bytes that are sent, and still in stdin
 	consumed int // bytes of the offer that are not
+
+	ended chan struct{}
+	spare []byte // read when no host was left; set before ended is closed
 }
 
-// Forward starts to read stdin. Nothing waits for it: a read may never return.
-func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *Forwarder {
-	f := &Forwarder{taken: map[wire.HostID]int{}, atOldest: len(hosts)}
+// Forward starts to read stdin, after an earlier attempt's Forwarder if that is not nil. Nothing waits
+// for it: a read may never return.
+func Forward(earlier *Forwarder, hosts []wire.HostID, send func(*wire.Input), failed func(error)) *Forwarder {
+	f := &Forwarder{taken: map[wire.HostID]int{}, atOldest: len(hosts), ended: make(chan struct{})}
 	f.changed.L = &f.mu
 	for _, host := range hosts {
 		f.taken[host] = 0
 	}
 	go func() {
+		defer close(f.ended)
+		earlier.Wait()
 		if InputIsTerminal() {
 			// In the background a read then fails, instead of stopping the job.
 			runtime.LockOSThread()
@@ -51,7 +59,14 @@ func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *F
 			_ = unix.PthreadSigmask(unix.SIG_BLOCK, process.SignalSet(unix.SIGTTIN), &mask)
 			defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil) }()
 		}
-		if offer := peekInput(); len(offer) > 0 {
+		if earlier != nil && len(earlier.spare) > 0 && InputOffset() < 0 {
+			f.spare = earlier.spare
+			if !f.awaitRoom(len(f.spare)) {
+				return
+			}
+			send(&wire.Input{Data: slices.Clone(f.spare)})
+			f.spare = nil
+		} else if offer := peekInput(); len(offer) > 0 {
 			f.mu.Lock()
 			f.sent, f.offered = len(offer), len(offer)
 			f.mu.Unlock()
@@ -72,6 +87,10 @@ func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *F
 				failed(err)
 				return
 			}
+			if !f.isWanted() {
+				f.spare = ring[at : at+n]
+				return
+			}
 			// A local agent would recycle a slice with the capacity of one of wire's buffers.
 			send(&wire.Input{Data: ring[at : at+n : at+wire.WideChunk]})
 			if n == 0 {
@@ -81,6 +100,31 @@ func Forward(hosts []wire.HostID, send func(*wire.Input), failed func(error)) *F
 	}()
 	return f
 }
+
+// Wait returns when a Forwarder, if it is not nil, reads no more.
+func (f *Forwarder) Wait() {
+	if f != nil {
+		<-f.ended
+	}
+}
+
+func (f *Forwarder) isWanted() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.taken) > 0
+}
+
+// InputOffset returns where our stdin stands, or -1 unless it is a regular file.
+func InputOffset() int64 {
+	if inputKind() != unix.S_IFREG {
+		return -1
+	}
+	offset, _ := unix.Seek(unix.Stdin, 0, io.SeekCurrent)
+	return offset
+}
+
+// SeekInput goes back to such a place.
+func SeekInput(offset int64) { _, _ = unix.Seek(unix.Stdin, offset, io.SeekStart) }
 
 func readInput(buffer []byte) (int, error) {
 	for {

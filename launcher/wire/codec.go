@@ -28,7 +28,7 @@ var kinds = [...]Message{
 	(*Open)(nil), (*Hangup)(nil), (*Bypass)(nil), (*Moved)(nil),
 	(*Disconnected)(nil), (*AskLastWords)(nil), (*LastWords)(nil), (*Remains)(nil), (*Cancel)(nil), (*Retire)(nil),
 	(*Resumable)(nil), (*Acknowledged)(nil), (*Resume)(nil), (*Abandoned)(nil), (*LastStack)(nil), (*TerminalSize)(nil),
-	(*Wants)(nil), (*Offer)(nil), (*FilePart)(nil), (*Inspect)(nil), (*Facts)(nil), (*Probe)(nil), (*Probed)(nil), (*AskLibraries)(nil),
+	(*Wants)(nil), (*Offer)(nil), (*FilePart)(nil), (*Inspect)(nil), (*Facts)(nil), (*Probe)(nil), (*Probed)(nil), (*AskLibraries)(nil), (*Sweep)(nil),
 }
 
 func (*Output) message()       {}
@@ -80,11 +80,12 @@ func (*Facts) message()        {}
 func (*Probe) message()        {}
 func (*Probed) message()       {}
 func (*AskLibraries) message() {}
+func (*Sweep) message()        {}
 
 // Frame is a message with its hosts: going down, those that it is for, and
 // going up, those that it is from.
 type Frame struct {
-	Job     int // on a link that a Mux shares
+	Job     int // on a link that a Mux shares; in the launcher, the attempt
 	Hosts   []HostID
 	Message Message
 }

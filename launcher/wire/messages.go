@@ -61,15 +61,30 @@ type Hello struct {
 }
 
 // Survey asks for the host's Hardware.
-type Survey struct{ Devices bool }
+type Survey struct {
+	Devices bool
+	// Torch asks for a Store, among the ports and on the interface if those are given.
+	Torch     bool
+	Ports     PortRange
+	Interface string
+}
 
 // Hardware answers Survey.
-type Hardware struct{ rankmap.Host }
+type Hardware struct {
+	rankmap.Host
+	Store netip.AddrPort // where PyTorch's could listen
+}
+
+// Sweep ends all that is left of the job with a mark.
+type Sweep struct{ Mark uint64 }
 
 // Job is what holds for every rank that an agent will start.
 type Job struct {
-	ID  string
-	Env []string // the launcher's, less what is bound to its host
+	ID      string
+	Restart int
+	// MarkSeed, if not 0, gives the mark of each host's processes when its ID is added.
+	MarkSeed uint64
+	Env      []string // the launcher's, less what is bound to its host
 	// Stale is variables of an earlier job, which a warm agent may have inherited.
 	Stale  []string
 	Unset  []string // variables that ranks do not inherit; NAME* is a prefix
@@ -106,12 +121,21 @@ type World struct {
 	// SharedAddresses is those that several hosts have.
 	SharedAddresses []netip.Addr
 	Preload         *Preload // nil if there is nothing to copy
+	Torch           *Torch
 	Commands        []Command
 	Env             []string // for all commands
 	Input           InputRoute
 	APID            string
 	ControlPorts    string
 	Secret          uint64
+}
+
+// Torch is what --torch adds to a world.
+type Torch struct {
+	Address      string // of the store
+	Port         uint16
+	Restarts     int
+	PlansThreads bool
 }
 
 // Bindings is the launcher's plan for a host's ranks in the next World. Without

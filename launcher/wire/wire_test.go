@@ -17,9 +17,9 @@ func encode(t testing.TB, f Frame) []byte {
 }
 
 func TestEveryMessageSurvives(t *testing.T) {
-	messages := []Message{&Job{Env: []string{"A=\xff\x00"}}, &Output{Open: true, Data: []byte("\xfe")}}
+	messages := []Message{&Job{Env: []string{"A=\xff\x00"}}, &Output{Open: true, Data: []byte("\xfe")}, &FilePart{Left: 1, Data: []byte("a")}}
 	for _, kind := range kinds[1:] {
-		if m := reflect.New(reflect.TypeOf(kind).Elem()).Interface().(Message); reflect.TypeOf(m) != reflect.TypeFor[*Input]() {
+		if m := reflect.New(reflect.TypeOf(kind).Elem()).Interface().(Message); reflect.TypeOf(m) != reflect.TypeFor[*Input]() && reflect.TypeOf(m) != reflect.TypeFor[*FilePart]() {
 			messages = append(messages, m)
 		}
 	}
