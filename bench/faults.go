@@ -22,7 +22,7 @@ func faultWorks() (list []work) {
 		where := map[int]string{0: "4 local ranks", 2: "2 hosts x 2"}[hosts]
 		w := work{hosts: hosts, perHost: 4 / max(hosts, 1), recovers: true}
 		death, restart := w, w
-		death.name, death.program, death.rounds = "death: until another rank knows, "+where, "bin/survive 1 3 time", 11
+		death.name, death.program, death.rounds = "death: until another rank knows, "+where, "bin/survive 1 3 time", 31
 		death.env, death.us, death.peers = []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm,tcp"}, oursWith("--with-ft", "ulfm"), []launcher{tolerant}
 		restart.name, restart.program, restart.rounds = "restart: until all run again, "+where, "bin/work restart", 5
 		restart.us, restart.peers = oursWith("--torch", "--restarts", "1"), []launcher{torchrun}

@@ -227,7 +227,7 @@ func (l *loop) explain(host, how string) {
 func (l *loop) giveJob(hosts []*plan.Host) {
 	if l.forAgents == nil {
 		l.forAgents = &wire.Job{
-			ID: l.id, Restart: l.attempt, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, Grace: l.Grace, Backtrace: l.Backtrace, AllFrames: l.Verbose,
+			ID: l.id, Restart: l.attempt, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, FaultTolerant: l.FaultTolerant, Grace: l.Grace, Backtrace: l.Backtrace, AllFrames: l.Verbose,
 			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "", InFiles: l.InFiles, NoHostnames: l.NoHostnames,
 			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
 		}

@@ -41,12 +41,10 @@ func (a *agent) AwaitExit(p pmi.Proc, pid int, cancel <-chan struct{}) bool {
 
 // Disconnected fails a rank that may run on.
 func (a *agent) Disconnected(p pmi.Proc) {
-	m := &wire.Disconnected{Proc: p}
-	if r := a.rank(p); !a.killed.Load() {
-		a.tree.Failed(r.tree, tree.Disconnected)
-		m.Explanation = a.explainDeath(r, 0)
+	if !a.killed.Load() {
+		a.tree.Failed(a.rank(p).tree, tree.Disconnected)
 	}
-	a.send(m)
+	a.send(&wire.Disconnected{Proc: p})
 }
 
 // Refused ends a rank whose next program would hang.
@@ -63,10 +61,12 @@ func (a *agent) TellOfDead(pid int) {
 // through filters.
 func (a *agent) sendLastWords(p pmi.Proc) {
 	const moment = 250 * time.Millisecond
+	words := &wire.LastWords{Proc: p}
 	if r := a.rank(p); r != nil { // else its world has been retired
 		select {
 		case <-r.ended:
-		case <-time.After(moment):
+		case <-time.After(moment): // its script runs on
+			words.Explanation = a.explainDeath(r, 0)
 		}
 	}
 	for a.tree.HasFilters(p) {
@@ -74,7 +74,7 @@ func (a *agent) sendLastWords(p pmi.Proc) {
 	}
 	a.collector.AwaitErrors(p, moment)
 	a.exits.Flush()
-	a.send(&wire.LastWords{Proc: p})
+	a.send(words)
 }
 
 // urge does what is not to wait for finish.

@@ -96,11 +96,11 @@ func (j *Job) receiveFrom(h *host, message wire.Message) {
 	case *wire.Failed:
 		j.agentFailed(h, m)
 	case *wire.Disconnected:
-		j.rankDisconnected(m)
+		j.rankDisconnected(m.Proc)
 	case *wire.LastStack:
 		j.noteLastStack(m)
 	case *wire.LastWords:
-		j.verdict.heardFrom(m.Proc)
+		j.verdict.heardFrom(m.Proc, m.Explanation)
 	case *wire.Remains:
 		j.noteRemains(h, m)
 	case *wire.Signal:

@@ -86,14 +86,13 @@ func (j *Job) excuses(p pmi.Proc) bool {
 
 // rankDisconnected fails a rank whose first process may run on. That may yet give a
 // better status.
-func (j *Job) rankDisconnected(m *wire.Disconnected) {
-	p := m.Proc
+func (j *Job) rankDisconnected(p pmi.Proc) {
 	if !j.isAlive(p) || j.excuses(p) {
 		return
 	}
 	j.worlds[p.World].ranks[p.Rank].phase = disconnected
 	j.root.Leave(p)
-	c := j.complaint(p, "ran a program that "+notFinalized+m.Explanation)
+	c := j.complaint(p, "ran a program that "+notFinalized)
 	j.verdict.mayRevise(c)
 	j.bereave(p)
 	if j.tolerates(wire.StatusFailure) {

@@ -96,10 +96,13 @@ func (v *verdict) revise(p pmi.Proc, status int, text string) {
 	}
 }
 
-func (v *verdict) heardFrom(p pmi.Proc) {
+func (v *verdict) heardFrom(p pmi.Proc, explanation string) {
 	for _, c := range v.unsaid {
 		if c.about != nil && *c.about == p {
 			c.heard, v.due = true, true
+			if v.revisable[p] == c {
+				c.text += explanation
+			}
 		}
 	}
 }

@@ -108,24 +108,35 @@ func (c *bypassCaller) Send(f wire.Frame) {
 func (c *bypassCaller) count(f wire.Frame) {
 	c.loadMu.Lock()
 	defer c.loadMu.Unlock()
-	if c.asked || f.StreamBytes() == 0 {
+	if c.asked || !c.isWorthIt(f) {
 		return
 	}
-	if time.Since(c.since) > busyTime {
-		c.bytes, c.since = 0, time.Now()
-	}
-	c.bytes += f.StreamBytes()
-	part, isPart := f.Message.(*wire.FilePart)
-	c.asked = c.bytes >= busyBytes || isPart && part.Left >= busyBytes
-	if !c.asked {
-		return
-	}
+	c.asked = true
 	// Behind a proxy or NAT we have no such connection, and the agent's address
 	// may mean another machine to us.
 	if delay, err := sockets.RoundTrip(c.client, c.server); err == nil && delay < farDelay {
 		c.secret = rand.Text()
 		c.bypassedLink.Send(wire.Frame{Message: &wire.Bypass{Secret: c.secret, Among: c.dialer.Ports}})
 	}
+}
+
+func (c *bypassCaller) isWorthIt(f wire.Frame) bool {
+	switch m := f.Message.(type) {
+	case *wire.Job:
+		return m.FaultTolerant // news of a death would wait for sshd twice
+	case *wire.FilePart:
+		if m.Left >= busyBytes {
+			return true
+		}
+	}
+	if f.StreamBytes() == 0 {
+		return false
+	}
+	if time.Since(c.since) > busyTime {
+		c.bytes, c.since = 0, time.Now()
+	}
+	c.bytes += f.StreamBytes()
+	return c.bytes >= busyBytes
 }
 
 func (c *bypassCaller) Receive() (wire.Frame, error) {

@@ -94,6 +94,7 @@ type Job struct {
 	Interface            string // a name or a subnet: the one for the ranks' traffic, if not empty
 	NoHostnames          bool   // do not tell MPICH what each host is called
 	FinalUsage           bool
+	FaultTolerant        bool
 	KeepGoing            bool
 	Backtrace, AllFrames bool
 	InBatch              bool // a batch system may signal any of the job's processes
@@ -225,10 +226,7 @@ type Exit struct {
 
 // Disconnected says that a rank's MPI program has ended without finalizing, and that
 // the rank takes no more part in fences. An Exit follows when the rank itself ends.
-type Disconnected struct {
-	Proc        pmi.Proc
-	Explanation string // as for an Exit
-}
+type Disconnected struct{ Proc pmi.Proc }
 
 // LastStack is that of a rank that is dying, with --backtrace.
 type LastStack struct {
@@ -240,7 +238,10 @@ type LastStack struct {
 type AskLastWords struct{ Proc pmi.Proc }
 
 // LastWords says that the error text of a rank that failed has been sent.
-type LastWords struct{ Proc pmi.Proc }
+type LastWords struct {
+	Proc        pmi.Proc
+	Explanation string // as for an Exit, if that has yet to come
+}
 
 // Remains tells of processes that are left when their rank has ended.
 type Remains struct {

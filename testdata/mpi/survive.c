@@ -69,6 +69,8 @@ int main(int argc, char **argv) {
 		usleep(times ? 100 : 10000);
 	if (times && rank == 0)
 		note_time("heard-at");
+	if (times)
+		usleep(50000); /* for all to hear before any polls */
 	puts("heard");
 #ifdef OPEN_MPI /* MPICH goes no further, under any launcher */
 	MPIX_Comm_revoke(MPI_COMM_WORLD);
