@@ -72,6 +72,9 @@ func (w work) measure() {
 	if w.slurm {
 		defer w.allocate()()
 	}
+	if w.masters {
+		defer w.openMasters()()
+	}
 	if w.large {
 		makeLargeProgram()
 	}

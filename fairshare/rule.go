@@ -125,27 +125,26 @@ func (s *State) taken() map[string]map[int]bool {
 	return taken
 }
 
-// fit takes free slots in the order of the hosts, or returns nil.
+// fit takes free slots on as few hosts as hold them, or returns nil.
 func fit(hosts machines.List, taken map[string]map[int]bool, r Request) map[string][]int {
-	granted, left := map[string][]int{}, r.Ranks
-	for _, host := range hosts {
-		name := strings.ToLower(host.Name)
-		ranks := min(left, max(0, host.Slots-len(taken[name]))/r.SlotsPerRank)
-		if wanted := min(left, r.PerHost); r.PerHost > 0 && ranks < wanted {
-			continue
-		} else if r.PerHost > 0 {
-			ranks = wanted
-		}
+	room := make([]int, len(hosts))
+	for i, host := range hosts {
+		room[i] = max(0, host.Slots-len(taken[strings.ToLower(host.Name)])) / r.SlotsPerRank
+	}
+	counts := Pack(room, r.Ranks, r.PerHost)
+	if counts == nil {
+		return nil
+	}
+	granted := map[string][]int{}
+	for i, ranks := range counts {
+		name := strings.ToLower(hosts[i].Name)
 		for slot := 0; len(granted[name]) < ranks*r.SlotsPerRank; slot++ {
 			if !taken[name][slot] {
 				granted[name] = append(granted[name], slot)
 			}
 		}
-		if left -= ranks; left == 0 {
-			return granted
-		}
 	}
-	return nil
+	return granted
 }
 
 // next returns the job that may start now with its slots, if any may. Smaller

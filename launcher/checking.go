@@ -53,17 +53,22 @@ func runCheck(request *cmdline.Request) error {
 	return err
 }
 
-func (c *checker) run() (err error) {
+func (c *checker) prepare() (err error) {
 	if c.Pool != "" {
 		c.pool = &poolClaim{post: c.events.Put}
 		if _, err := c.pool.join(c.Request); err != nil {
 			return err
 		}
 	}
-	if c.planner, err = c.newPlanner(); err != nil {
+	c.planner, err = c.newPlanner()
+	return err
+}
+
+func (c *checker) run() error {
+	if err := c.prepare(); err != nil {
 		return err
 	}
-	defer c.finish()
+	defer c.dismiss()
 	if err := c.logIn(); err != nil || len(c.hosts) == 0 {
 		return err
 	}
@@ -219,8 +224,8 @@ func (c *checker) awaitFrames(ctx context.Context) (frames []wire.Frame) {
 	return frames
 }
 
-// finish gives the hosts a moment to clean up.
-func (c *checker) finish() {
+// dismiss gives the hosts a moment to clean up.
+func (c *checker) dismiss() {
 	if c.fleet == nil {
 		return
 	}
@@ -230,7 +235,7 @@ func (c *checker) finish() {
 	for !c.fleet.AllEnded() && ctx.Err() == nil {
 		c.awaitFrames(ctx)
 	}
-	if c.dialer.RunsPrograms() {
+	if c.dialer.RunsPrograms() || c.endAgents != nil {
 		c.fleet.Close()
 	}
 }

@@ -25,6 +25,7 @@ import (
 	"gompiexec/launcher/streams"
 	"gompiexec/launcher/transport"
 	"gompiexec/launcher/wire"
+	"gompiexec/usage"
 )
 
 type loop struct {
@@ -56,6 +57,13 @@ type loop struct {
 	stopping     context.Context             // ends when the job does
 	cancel       context.CancelFunc
 
+	// These are for a job of a sweep.
+	swept     *plan.Surroundings // its hosts; nil outside one
+	measures  bool
+	measured  *usage.Job
+	hasOpened bool
+
+	timers    []*time.Timer // the long ones
 	forAgents *wire.Job
 	flushing  bool
 }
@@ -87,14 +95,25 @@ func runJob(request *cmdline.Request, dialer fleet.Dialer) int {
 		defer l.terminal.Restore()
 		l.events.Put(job.Resized(streams.TerminalSize()))
 	}
+	return l.runMachine()
+}
+
+// runMachine returns the job's status.
+func (l *loop) runMachine() int {
+	defer func() {
+		for _, timer := range l.timers {
+			timer.Stop()
+		}
+		l.ports.releaseAll()
+	}()
 	var secret [16]byte
 	if _, err := unix.Getrandom(secret[:], 0); err != nil {
 		Complain(err)
 		return wire.StatusFailure
 	}
 	machine := job.New(job.Config{
-		Request: request, Secret: hex.EncodeToString(secret[:]),
-		ErrorsOnTerminal: l.console.ErrorsGoToTerminal(), InputOnTerminal: streams.InputIsTerminal(),
+		Request: l.Request, Measures: l.measures, Secret: hex.EncodeToString(secret[:]),
+		ErrorsOnTerminal: l.console.ErrorsGoToTerminal() && l.swept == nil, InputOnTerminal: streams.InputIsTerminal(),
 	})
 	for events := []job.Event{job.Begun{}}; ; events = l.await() {
 		for _, event := range events {
@@ -138,7 +157,11 @@ func (l *loop) carryOut(effect job.Effect) {
 	case job.Print:
 		l.console.Print(e.Text)
 	case job.After:
-		time.AfterFunc(e.Delay, func() { l.events.Put(e.Timer) })
+		events := l.events // and not all of the loop, which a sweep is to forget
+		timer := time.AfterFunc(e.Delay, func() { events.Put(e.Timer) })
+		if e.Delay >= l.Timeout && l.Timeout > 0 {
+			l.timers = append(l.timers, timer)
+		}
 	case job.Task:
 		l.begin(e)
 	case job.Connect:
@@ -191,7 +214,7 @@ func (l *loop) connect(e job.Connect) {
 	if l.dialer == nil {
 		direct := transport.NewDialer(l.accessOf(l.planner), l.explain)
 		l.dialer = direct
-		if l.Restarts > 0 {
+		if l.accessOf(l.planner).Lasts {
 			l.dialer, l.endAgents = fleet.Lasting(direct)
 		}
 	}
@@ -210,12 +233,12 @@ func (l *loop) connect(e job.Connect) {
 
 func (l *loop) accessOf(p *plan.Planner) wire.Access {
 	access := p.Access
-	access.Restarts = l.Restarts > 0
+	access.Lasts = access.Lasts || l.Restarts > 0 || l.swept != nil
 	return access
 }
 
 func (l *loop) serveHere(alone bool) func(wire.Link) {
-	return func(link wire.Link) { agent.Serve(link, agent.Options{Alone: alone}) }
+	return func(link wire.Link) { agent.Serve(link, agent.Options{Alone: alone, Warm: l.swept != nil}) }
 }
 
 func (l *loop) explain(host, how string) {
@@ -229,7 +252,7 @@ func (l *loop) giveJob(hosts []*plan.Host) {
 		l.forAgents = &wire.Job{
 			ID: l.id, Restart: l.attempt, Unset: l.Unset, Interface: l.Interface, KeepGoing: l.KeepGoing, FaultTolerant: l.FaultTolerant, Grace: l.Grace, Backtrace: l.Backtrace, AllFrames: l.Verbose,
 			HostTimeout: l.planner.Access.Timeout, InBatch: l.planner.Access.Batch != "", InFiles: l.InFiles, NoHostnames: l.NoHostnames,
-			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.Pool != "",
+			Output: l.console.Settings(len(l.planner.Enlisted)), Apinfo: l.Apinfo, FinalUsage: l.ReportUsage || l.measures || l.Pool != "",
 		}
 		if l.Restarts > 0 {
 			l.forAgents.MarkSeed = l.markSeed(l.attempt)

@@ -33,6 +33,8 @@ func Run(request *cmdline.Request) int {
 			return runForSingleton(request)
 		}
 		return runJob(request, nil)
+	case cmdline.RunSweep:
+		err = runSweep(request)
 	case cmdline.Check:
 		err = runCheck(request)
 	case cmdline.PrintText:

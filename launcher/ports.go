@@ -52,3 +52,9 @@ func (c portClaims) release(world int) {
 		delete(c, world)
 	}
 }
+
+func (c portClaims) releaseAll() {
+	for world := range c {
+		c.release(world)
+	}
+}

@@ -83,7 +83,7 @@ func gather(s *cmdline.StatRequest, query wire.Query) (jobs []*usage.Job, proble
 		socketsOf[id] = append(socketsOf[id], name)
 	}
 	wanted := wantedJobs(s.Jobs, socketsOf)
-	answers, failures := make([]*usage.Job, len(wanted)), make([]error, len(wanted))
+	answers, failures := make([][]*usage.Job, len(wanted)), make([]error, len(wanted))
 	var asking sync.WaitGroup
 	for i, w := range wanted {
 		asking.Go(func() { answers[i], failures[i] = ask(socketsOf[w.Job], query) })
@@ -91,24 +91,24 @@ func gather(s *cmdline.StatRequest, query wire.Query) (jobs []*usage.Job, proble
 	asking.Wait()
 
 	jobs = []*usage.Job{}
-	for i, job := range answers {
-		w := wanted[i]
-		switch {
-		case errors.Is(failures[i], os.ErrDeadlineExceeded):
+	for i, w := range wanted {
+		if errors.Is(failures[i], os.ErrDeadlineExceeded) {
 			problems = append(problems, fmt.Errorf("the launcher of job %d does not answer; it may be suspended", w.Job))
-		case job == nil && s.Jobs != nil:
+		} else if answers[i] == nil && s.Jobs != nil { // else it has just ended
 			problems = append(problems, fmt.Errorf("you have no running job %d on this host\nhint: for another host's, write HOST:JOB; --stat alone lists your jobs", w.Job))
-		case job == nil: // it has just ended
-		case w.Step >= len(job.Steps) && job.Silent == nil:
-			problems = append(problems, fmt.Errorf("job %d has no step %d", w.Job, w.Step))
-		default:
+		}
+		for _, job := range answers[i] {
+			if w.Step >= len(job.Steps) && job.Silent == nil {
+				problems = append(problems, fmt.Errorf("job %s has no step %d", job.ID, w.Step))
+				continue
+			}
 			if w.Step >= 0 || !s.AllSteps {
 				job.Steps = slices.DeleteFunc(job.Steps, func(step usage.Step) bool { return step.Step != max(w.Step, 0) })
 			}
 			job.Stacks.Keep(func(m stacks.Member) bool { return w.Step < 0 || m.Step == w.Step })
 			jobs = append(jobs, job)
 			if job.Silent != nil {
-				problems = append(problems, fmt.Errorf("job %d: no answer from %s, whose ranks are left out", w.Job, machines.Fold(job.Silent)))
+				problems = append(problems, fmt.Errorf("job %s: no answer from %s, whose ranks are left out", job.ID, machines.Fold(job.Silent)))
 			}
 		}
 	}
@@ -138,16 +138,28 @@ func wantedJobs(named []cmdline.JobStep, socketsOf map[int][]string) (wanted []c
 	return wanted
 }
 
-func ask(names []string, query wire.Query) (report *usage.Job, err error) {
-	for _, name := range names { // only one can be ours
-		if conn, dialErr := sockets.Dial(name); dialErr == nil {
+// ask takes the sockets of one launcher, of which a sweep has one for each job.
+func ask(names []string, query wire.Query) ([]*usage.Job, error) {
+	reports, failures := make([]*usage.Job, len(names)), make([]error, len(names))
+	var asking sync.WaitGroup
+	for i, name := range names {
+		conn, err := sockets.Dial(name)
+		if err != nil { // it has ended, or is another user's
+			continue
+		}
+		asking.Go(func() {
 			defer conn.Close()
 			_ = conn.SetDeadline(time.Now().Add(job.QueryLimit(query) + time.Second))
-			if err = json.NewEncoder(conn).Encode(query); err == nil {
-				err = json.NewDecoder(conn).Decode(&report)
+			if failures[i] = json.NewEncoder(conn).Encode(query); failures[i] == nil {
+				failures[i] = json.NewDecoder(conn).Decode(&reports[i])
 			}
-			return report, err
-		}
+		})
 	}
-	return nil, nil
+	asking.Wait()
+	reports = slices.DeleteFunc(reports, func(r *usage.Job) bool { return r == nil })
+	if len(reports) == 0 {
+		return nil, errors.Join(failures...)
+	}
+	slices.SortFunc(reports, func(a, b *usage.Job) int { return cmp.Or(len(a.ID)-len(b.ID), cmp.Compare(a.ID, b.ID)) })
+	return reports, errors.Join(failures...)
 }

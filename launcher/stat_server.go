@@ -64,6 +64,10 @@ func (s *statServer) serve(caller int, conn *os.File, post func(job.Event)) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.callers == nil {
+		conn.Close()
+		return
+	}
 	s.callers[caller] = conn
 	post(job.Asked{Caller: caller, Query: query})
 }
@@ -83,4 +87,10 @@ func (s *statServer) close() {
 	if s.listener != nil {
 		s.listener.Close()
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, conn := range s.callers {
+		conn.Close()
+	}
+	s.callers = nil
 }

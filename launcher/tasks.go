@@ -73,6 +73,9 @@ func (l *loop) newPlanner() (*plan.Planner, error) {
 		Machines: l.Machines, Forwarded: agent.Forwardable, Replacements: &l.replacements,
 		IsThisHost: func(h machines.Host) bool { return dialer.IsThisHost(context.Background(), h) },
 	}
+	if l.swept != nil {
+		s.Machines, s.Shares, s.Parts = l.swept.Machines, l.swept.Shares, l.swept.Parts
+	}
 	if l.pool != nil {
 		s.Machines, s.Shares = l.pool.hosts, l.pool.shares
 	}
@@ -82,7 +85,8 @@ func (l *loop) newPlanner() (*plan.Planner, error) {
 func (l *loop) open(w *wire.World) {
 	w.APID, w.Secret = strconv.FormatUint(1<<63|rand.Uint64(), 16), 1|rand.Uint64()
 	w.ControlPorts = l.ports.claim(w, l.planner.Enlisted)
-	if w.ID == 0 {
+	l.hasOpened = true
+	if w.ID == 0 && l.swept == nil {
 		l.stopper()
 	}
 	if w.ID == 0 && l.attempt == 0 && !l.IsErrand {
@@ -137,7 +141,7 @@ func (l *loop) stop() {
 func (l *loop) release() {
 	l.stat.close()
 	l.cancel()
-	closes := l.fleet != nil && (l.dialer.RunsPrograms() || !l.fleet.AllEnded())
+	closes := l.fleet != nil && (l.swept != nil || l.dialer.RunsPrograms() || !l.fleet.AllEnded())
 	l.run(job.Releasing, closes || l.pool != nil || l.endAgents != nil, func() error {
 		if closes {
 			l.fleet.Close()
@@ -154,7 +158,10 @@ func (l *loop) release() {
 
 func (l *loop) close(report *usage.Job) {
 	if report != nil {
-		l.completed(report)
+		l.measured = l.completed(report)
+	}
+	if !l.ReportUsage {
+		report = nil
 	}
 	if report != nil && l.UsageFile == "" {
 		l.console.Print(report.Summary())

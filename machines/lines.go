@@ -27,6 +27,11 @@ func EachEntry(name string, r io.Reader, parse func(entry string) error) error {
 // EachLine calls parse with each line of a file that users type, trimmed. An
 // error gets the file's name and the line's number in front.
 func EachLine(name string, r io.Reader, parse func(line string) error) error {
+	return EachNumberedLine(name, r, func(_ int, line string) error { return parse(line) })
+}
+
+// EachNumberedLine is the same, and also gives each line's number.
+func EachNumberedLine(name string, r io.Reader, parse func(number int, line string) error) error {
 	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	number := 0
 	for scanner.Scan() {
@@ -35,7 +40,7 @@ func EachLine(name string, r io.Reader, parse func(line string) error) error {
 			if number++; number > maxLines {
 				return fmt.Errorf("%s: more than %d lines", name, maxLines)
 			}
-			if err := parse(strings.TrimSpace(line)); err != nil {
+			if err := parse(number, strings.TrimSpace(line)); err != nil {
 				return fmt.Errorf("%s:%d: %w", name, number, err)
 			}
 		}

@@ -8,6 +8,19 @@ func GPUs(host Host) int {
 	return len(gpus)
 }
 
+// OnlyGPUs returns the variables that leave just some of those visible, by their numbers.
+func OnlyGPUs(host Host, numbers []int) []string {
+	if len(numbers) == 0 {
+		return nil
+	}
+	vendor, gpus := newHardware(&Policy{}, host.Topology).visibleGPUs(host.Env)
+	var words []string
+	for _, number := range numbers {
+		words = append(words, gpus[number].word)
+	}
+	return gpuVariables(vendor, words, host.Env)
+}
+
 // followGPUs binds each rank near the GPU that has its local number, as PyTorch's scripts choose
 // that one. All GPUs stay visible, and are numbered as we count them.
 func (h hardware) followGPUs(env map[string]string, locals []int, bindings []Binding) {

@@ -73,6 +73,7 @@ const examples = `-n 64 -machinefile hosts ./app
 --stat
 --report-usage=usage.json ./app
 --pool /shared/pool --pool-wait 1h -n 16 ./app
+--sweep jobs --sweep-log log -machinefile hosts
 --pool /shared/pool --shares
 --pool /shared/pool --import-usage usage
 --accept-new-hosts --ssh-only -host a,b ./app

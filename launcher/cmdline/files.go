@@ -32,7 +32,13 @@ func readWords(path string, use func(words []string) error) error {
 // eachLineOfWords quotes as a shell does, but expands nothing. A final backslash
 // continues a line.
 func eachLineOfWords(name string, r io.Reader, split func(string) ([]string, error), use func(words []string) error) error {
+	return eachNumberedLine(name, r, split, func(_ int, words []string) error { return use(words) })
+}
+
+// eachNumberedLine also gives the number of the line where the words begin.
+func eachNumberedLine(name string, r io.Reader, split func(string) ([]string, error), use func(line int, words []string) error) error {
 	var text strings.Builder
+	var first int
 	flush := func() error {
 		words, err := split(text.String())
 		text.Reset()
@@ -42,9 +48,12 @@ func eachLineOfWords(name string, r io.Reader, split func(string) ([]string, err
 		if len(words) == 0 {
 			return nil
 		}
-		return use(words)
+		return use(first, words)
 	}
-	err := machines.EachLine(name, r, func(line string) error {
+	err := machines.EachNumberedLine(name, r, func(number int, line string) error {
+		if text.Len() == 0 {
+			first = number
+		}
 		if strings.HasPrefix(line, "#") {
 			return nil
 		}

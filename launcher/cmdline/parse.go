@@ -78,6 +78,7 @@ type parser struct {
 	ompThreads string // for the policy that is being made
 
 	readsNoFiles bool
+	isJobOfSweep bool
 }
 
 // Parse reads the arguments that follow the program's name. Its errors are
@@ -155,6 +156,9 @@ func spelling(o *option, name string) string {
 }
 
 func (p *parser) apply(o *option, name, value string) error {
+	if err := p.noteForSweep(o, name, value); err != nil {
+		return err
+	}
 	p.given[o] = true
 	if o.places {
 		return p.place(o, name, value)
@@ -195,7 +199,7 @@ func (p *parser) find(name string) *option {
 
 // finish applies defaults, and checks what no one option can.
 func (p *parser) finish() error {
-	if err := p.readCommandFiles(); err != nil {
+	if err := cmp.Or(p.checkSweep(), p.readCommandFiles()); err != nil {
 		return err
 	}
 	switch {

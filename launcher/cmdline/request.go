@@ -21,6 +21,7 @@ const (
 	Launch Mode = iota
 	DryRun
 	Check
+	RunSweep
 	ShowTopology
 	ShowApinfo
 	Stat
@@ -36,6 +37,7 @@ type Request struct {
 	Text    string // for PrintText
 	Path    string // for ShowApinfo and ImportUsage
 	Stat    StatRequest
+	Sweep   Sweep
 	JSON    bool
 	Verbose bool
 	Quiet   bool

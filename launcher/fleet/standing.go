@@ -35,7 +35,7 @@ func newStanding(ctx context.Context, emptied func()) *standing {
 // dialer returns a job's way to its hosts.
 func (s *standing) dialer(access wire.Access) Dialer {
 	d := transport.NewDialer(access, nil)
-	if access.KeepWarm == 0 && !access.Restarts {
+	if access.KeepWarm == 0 && !access.Lasts {
 		return d
 	}
 	return &warmDialer{Dialer: d, standing: s}

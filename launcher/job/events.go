@@ -22,6 +22,9 @@ type Received wire.Frame
 // Signalled is a signal to the launcher. A TSTP that a CONT has followed is left out.
 type Signalled struct{ Signal syscall.Signal }
 
+// Relayed is a signal for the ranks alone, which a sweep has got.
+type Relayed struct{ Signal syscall.Signal }
+
 // Timer is the end of an After.
 type Timer struct {
 	kind    timerKind
@@ -105,4 +108,5 @@ func (StreamFailed) event() {}
 func (Asked) event()        {}
 func (Resized) event()      {}
 func (WarningDue) event()   {}
+func (Relayed) event()      {}
 func (Noted) event()        {}

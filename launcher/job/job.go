@@ -47,6 +47,7 @@ type Config struct {
 	Secret           string // makes the names of its worlds unique, and hard to guess
 	ErrorsOnTerminal bool
 	InputOnTerminal  bool
+	Measures         bool // Close is to have the usage, even without --report-usage
 }
 
 // Job is the state of one job.
@@ -129,6 +130,8 @@ func (j *Job) handle(event Event) {
 		j.taskFinished(e)
 	case Signalled:
 		j.signalled(e.Signal)
+	case Relayed:
+		j.tell(&wire.Signal{Signal: e.Signal})
 	case Timer:
 		j.timerFired(e)
 	case Watched:

@@ -50,7 +50,11 @@ func (j *Job) interrupt(s syscall.Signal, who string) {
 	if j.phase == queued {
 		consequence = ", and left the queue"
 	}
-	j.verdict.record(wire.StatusSignal+int(s), who+wire.SignalName(s)+consequence)
+	cause := who + wire.SignalName(s) + consequence
+	if j.Output.SweepJob != "" && who == "got " { // the sweep sums up
+		cause = ""
+	}
+	j.verdict.record(wire.StatusSignal+int(s), cause)
 	j.passOn(s, j.Grace)
 	if s == syscall.SIGINT {
 		j.after(complaintDelay+100*time.Millisecond, ctrlCHintTimer, 0)

@@ -127,7 +127,7 @@ func (j *Job) usageOf(report usage.Report) *usage.Job {
 }
 
 func (j *Job) finalUsage() *usage.Job {
-	if !j.ReportUsage || len(j.worlds) == 0 {
+	if !j.ReportUsage && !j.Measures || len(j.worlds) == 0 {
 		return nil
 	}
 	return j.usageOf(j.statistics.final)

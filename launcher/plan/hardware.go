@@ -73,6 +73,7 @@ func (p *Planner) Describe(h *Host, said *wire.Hardware) {
 			env[name] = value
 		}
 	}
+	maps.Copy(env, rankmap.DeviceEnv(p.Parts[h.Key()].GPUs))
 	key := fmt.Sprint(hardware, env)
 	if t.known[key] == nil {
 		t.known[key] = &rankmap.Host{Topology: &hardware, Env: env}

@@ -187,8 +187,13 @@ func (l *Launch) Plan() (*Plan, error) {
 	if !l.isSpawn && l.request.Restarts > 0 {
 		l.firstRanks = p.Layout.Counts()
 	}
-	if l.Survey == nil {
-		return p, nil
+	if l.Survey != nil {
+		if err := l.place(p); err != nil {
+			return nil, err
+		}
 	}
-	return p, l.place(p)
+	if l.Parts != nil {
+		l.confine(p)
+	}
+	return p, nil
 }

@@ -52,6 +52,8 @@ type Surroundings struct {
 	Machines machines.List
 	// Shares is the slots that a pool has given the job.
 	Shares []fairshare.Share
+	// Parts is set in a job of a sweep, by the keys of its hosts.
+	Parts map[machines.Host]Part
 	*Replacements
 	IsThisHost func(machines.Host) bool
 	// Forwarded gives the variables that remote ranks get from us.
@@ -149,7 +151,7 @@ func nativeProgram(l wire.Launcher) string {
 // confineToShares gives each slot of a host its part of the cores, so that jobs
 // that share the host and bind their ranks do not meet.
 func (p *Planner) confineToShares() {
-	if !slices.ContainsFunc(p.request.Commands, func(c cmdline.Command) bool {
+	if p.Parts == nil && !slices.ContainsFunc(p.request.Commands, func(c cmdline.Command) bool {
 		return c.Policy.Bind.To != rankmap.Nothing && (c.Policy.ChoosesCPUs() || c.Policy.OpenMP || p.request.OpenMPI)
 	}) {
 		return

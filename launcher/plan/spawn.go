@@ -27,7 +27,7 @@ func HasHints(spawn *pmi.Spawn) bool {
 // ReadHints takes the directory of the rank that spawns. Any goroutine may call it.
 func (p *Planner) ReadHints(spawn *pmi.Spawn, dir string) (hints Hints, err error) {
 	if p.Shares != nil {
-		return nil, errors.New("a job in a pool stays on the slots that it was given")
+		return nil, errors.New("a job in a pool or a sweep stays on the slots that it was given")
 	}
 	for _, c := range spawn.Commands {
 		var hosts machines.List

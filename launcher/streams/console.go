@@ -22,8 +22,9 @@ type Options struct {
 	Echo         bool       // write to our own stream as well as to the file
 	Merged       bool       // stderr goes with stdout
 	LineBuffered bool
-	RawTerminal  bool  // one rank has our terminal, which does not turn \n into \r\n
-	From         []int // the only ranks to show, in order, if not nil
+	SweepJob     string // the job's line, if other jobs share our streams
+	RawTerminal  bool   // one rank has our terminal, which does not turn \n into \r\n
+	From         []int  // the only ranks to show, in order, if not nil
 }
 
 // Events is how a Console reports. The functions must not block.
@@ -83,6 +84,7 @@ func NewConsole(options Options, events Events) *Console {
 	alike := options.Files[0] == options.Files[1] && !strings.Contains(string(options.Label+options.Files[0]), "%s") &&
 		(c.own[0] == c.own[1] || options.Files[0] != "" && !options.Echo)
 	c.settings.Merged, c.settings.From, c.settings.LineBuffered = options.Merged || alike, options.From, options.LineBuffered
+	c.settings.WholeLines = options.SweepJob != ""
 	return c
 }
 
@@ -200,7 +202,15 @@ func (c *Console) Print(text string) {
 }
 
 // Say queues a message of ours.
-func (c *Console) Say(message string) { c.Print(Message(message)) }
+func (c *Console) Say(message string) {
+	if c.options.SweepJob != "" {
+		message = "job " + c.options.SweepJob + ": " + message
+	}
+	c.Print(Message(message))
+}
+
+// HasFailed reports whether our stdout could not be written.
+func (c *Console) HasFailed() bool { return c.own[wire.Stdout].failed.Load() }
 
 // Message puts our name in front of each line, and defuses control characters.
 func Message(message string) string {

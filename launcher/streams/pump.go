@@ -53,7 +53,7 @@ type pump struct {
 func newPump(c *Collector, proc pmi.Proc, stream wire.Stream, worldSize int) *pump {
 	p := &pump{Collector: c, proc: proc, stream: stream, delay: promptDelay, chunk: wire.Chunk}
 	p.maxLine = min(max(lineBudget/worldSize, 64<<10), 1<<20)
-	if worldSize == 1 && proc.World == 0 && !c.settings.LineBuffered {
+	if worldSize == 1 && proc.World == 0 && !c.settings.LineBuffered && !c.settings.WholeLines {
 		p.delay = 0
 	} else if c.settings.Terminal[stream] {
 		p.delay = terminalPromptDelay
@@ -138,7 +138,7 @@ func (p *pump) sendLines(fresh int) {
 		p.emit(len(p.pending), p.pending[len(p.pending)-1] != '\n')
 	case len(p.pending) > p.maxLine:
 		p.emit(len(p.pending), false)
-	case fresh%stdioBlock == 0 || p.settings.LineBuffered:
+	case fresh%stdioBlock == 0 || p.settings.LineBuffered || p.settings.WholeLines:
 		p.due = time.Time{}
 	case p.due.IsZero():
 		p.due = time.Now().Add(p.delay)

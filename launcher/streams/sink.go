@@ -66,7 +66,7 @@ type sink struct {
 	heldCost int             // of the items that were held and are not yet written
 	overdue  map[source]bool // those whose open line has had its time
 	buffer   []byte
-	failed   bool
+	failed   atomic.Bool
 }
 
 func (s *sink) put(i item) {
@@ -193,6 +193,9 @@ func (s *sink) format(i item) {
 			data = bytes.ReplaceAll(data, []byte("\n"), []byte(newline))
 		}
 	}
+	if s.isShared() && len(data) > 0 && data[len(data)-1] != '\n' {
+		data = append(slices.Clip(data), '\n')
+	}
 	if s.midLine && i.source() != s.last && len(data) > 0 && (i.label != nil || i.notice || s.terminal) {
 		s.buffer, s.midLine = append(s.buffer, newline...), false
 	}
@@ -220,6 +223,8 @@ func (s *sink) format(i item) {
 	s.last, s.midLine = i.source(), data[len(data)-1] != '\n'
 }
 
+func (s *sink) isShared() bool { return s.console.options.SweepJob != "" && s.file.path == "" }
+
 func (s *sink) flush() {
 	s.write(s.buffer)
 	s.buffer = s.buffer[:0]
@@ -228,7 +233,10 @@ func (s *sink) flush() {
 // write uses the system call itself: os.Stdout would answer a closed pipe by
 // killing us before we have cleaned up.
 func (s *sink) write(data []byte) {
-	for len(data) > 0 && !s.failed {
+	if s.isShared() && len(data) > 0 {
+		defer takeTurn(s.file.fd)()
+	}
+	for len(data) > 0 && !s.failed.Load() {
 		fd, err := s.file.acquire()
 		if err == nil {
 			var n int
@@ -245,8 +253,7 @@ func (s *sink) write(data []byte) {
 }
 
 func (s *sink) check(err error) {
-	if err != nil && !s.failed {
-		s.failed = true
+	if err != nil && !s.failed.Swap(true) {
 		s.console.events.Failed(s.name, err)
 	}
 }

@@ -110,6 +110,7 @@ type OutputSettings struct {
 	Terminal      [2]bool // by Stream: give the ranks a terminal
 	Rows, Columns uint16
 	LineBuffered  bool  // ranks write each line at once, and none is sent before its end
+	WholeLines    bool  // none is sent before its end, and each gets one
 	Merged        bool  // stderr goes with stdout
 	From          []int // the only ranks whose output is wanted, if not nil
 }

@@ -26,9 +26,9 @@ type Access struct {
 	Ports     PortRange     // that agents may listen on
 	SSHOnly   bool          // bulk data too stays inside SSH
 	KeepWarm  time.Duration // how long agents wait for another job
-	// Restarts says that agents stay until the launcher's exit, for its further attempts.
-	Restarts bool
-	FanOut   int // the most hosts that one process dials, if others can do the rest
+	// Lasts says that agents stay until the launcher's exit, for its further attempts or jobs.
+	Lasts  bool
+	FanOut int // the most hosts that one process dials, if others can do the rest
 }
 
 // Launcher is a way to start an agent.
