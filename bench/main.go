@@ -22,6 +22,10 @@ import (
 
 func main() {
 	log.SetFlags(0)
+	if slices.Contains(os.Args, delayOption) {
+		serveDelay()
+		return
+	}
 	pattern := regexp.MustCompile(strings.Join(os.Args[1:], " "))
 	chosen := slices.DeleteFunc(works(), func(w work) bool { return !pattern.MatchString(w.name) })
 	if !testcluster.Staged() {
@@ -72,8 +76,8 @@ func (w work) measure() {
 	if w.slurm {
 		defer w.allocate()()
 	}
-	if w.masters {
-		defer w.openMasters()()
+	if w.setUp != nil {
+		defer w.setUp(w)()
 	}
 	if w.large {
 		makeLargeProgram()
@@ -207,5 +211,12 @@ func setenv(variables []string) {
 		if name, value, found := strings.Cut(variable, "="); found {
 			_ = os.Setenv(name, value)
 		}
+	}
+}
+
+// shell runs a script that sets something up.
+func shell(script string) {
+	if err := exec.Command("timeout", "60", "sh", "-ec", script).Run(); err != nil {
+		log.Printf("%s: %v", script, err)
 	}
 }

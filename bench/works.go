@@ -23,8 +23,8 @@ type work struct {
 	warm  bool
 	slurm bool
 
-	recovers bool      // it is timed up to the recoveryNote
-	masters  bool      // it needs an open SSH master for each host
+	recovers bool // it is timed up to the recoveryNote
+	setUp    func(work) (undo func())
 	large    bool      // it needs largeProgram
 	us       *launcher // if not ours
 	hung     string    // the program of a job to look at
@@ -90,6 +90,8 @@ func works() []work {
 		{name: "start: 1 host x 4", hosts: 1, perHost: 4, program: "/bin/true", rounds: 21, peers: all},
 		{name: "start: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: all},
 		{name: "start: 64 hosts x 4", hosts: 64, perHost: 4, program: "/bin/true", rounds: 11, peers: hydras},
+		{name: "far: 16 hosts x 4, 20 ms away", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: hydras, setUp: delayNetwork},
+		{name: "far: 1 host x 4, 20 ms away", hosts: 1, perHost: 4, program: "/bin/true", rounds: 7, peers: hydras, setUp: delayNetwork},
 		{name: "slurm: 16 hosts x 4", hosts: 16, perHost: 4, program: "/bin/true", rounds: 11, peers: append(hydras, srun), slurm: true},
 		{name: "pmi: 16 hosts x 32, put, fence, 64 gets", hosts: 16, perHost: 32, program: "bin/work exchange", rounds: 11, peers: hydras},
 		{name: "lines: 1,000,000 labelled, local", perHost: 4, program: "bin/work lines 250000", label: true, rounds: 7, peers: all},

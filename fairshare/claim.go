@@ -22,7 +22,8 @@ import (
 // Claim is our job in a pool.
 type Claim struct {
 	pool    *Pool
-	file    *os.File
+	ticket  *ticket
+	file    *os.File // nil while it stands in line
 	job     Job
 	charged float64
 
@@ -105,7 +106,9 @@ func cannotWrite(err error) error {
 }
 
 // Join puts a job into the queue. With no ranks it asks for the whole pool.
-func (p *Pool) Join(r Request) (c *Claim, err error) {
+func (p *Pool) Join(r Request) (*Claim, error) { return p.join(r, p.takeTicket) }
+
+func (p *Pool) join(r Request, takeTicket func() *ticket) (c *Claim, err error) {
 	err = p.locked(func() error {
 		r.Queued = time.Now()
 		hosts, err := p.readHosts()
@@ -116,26 +119,36 @@ func (p *Pool) Join(r Request) (c *Claim, err error) {
 		if r.Ranks = cmp.Or(r.Ranks, most, 1); fit(hosts, nil, r) == nil {
 			return tooLarge(r, most)
 		}
-		file, err := create(p.path(fmt.Sprintf("job.%d.%s", os.Getuid(), rand.Text()[:12])), 0o644)
-		if err != nil {
-			return cannotWrite(err)
+		c = &Claim{pool: p, ticket: takeTicket(), job: Job{Request: r}}
+		if c.ticket.ahead() > 0 {
+			return nil
 		}
-		c = &Claim{pool: p, file: file, job: Job{Request: r, file: file.Name()}}
-		request, _ := json.Marshal(r)
-		_, err = file.Write(slices.Concat(chargeLine(Charge{At: r.Queued}), request, []byte("\n")))
-		// On NFS, taking a lock also sends what was written.
-		if err = cmp.Or(err, c.lock(unix.F_WRLCK, aliveByte), c.lock(unix.F_WRLCK, waitingByte)); err != nil {
-			c.withdraw()
-			return cannotWrite(err)
-		}
-		return nil
+		return c.enter()
 	})
 	return c, err
 }
 
+// enter gives the job its file, and so a place in the queue.
+func (c *Claim) enter() error {
+	file, err := create(c.pool.path(fmt.Sprintf("job.%d.%s", os.Getuid(), rand.Text()[:12])), 0o644)
+	if err == nil {
+		c.file, c.job.file = file, file.Name()
+		request, _ := json.Marshal(c.job.Request)
+		_, err = file.Write(slices.Concat(chargeLine(Charge{At: c.job.Queued}), request, []byte("\n")))
+		// On NFS, taking a lock also sends what was written.
+		err = cmp.Or(err, c.lock(unix.F_WRLCK, aliveByte), c.lock(unix.F_WRLCK, waitingByte))
+	}
+	if err != nil {
+		c.withdraw()
+		return cannotWrite(err)
+	}
+	c.ticket.handIn()
+	return nil
+}
+
 // TakeNow passes the queue, for a running job that has lost a host. It fails unless there are free slots.
 func (p *Pool) TakeNow(r Request, avoided func(machines.Host) bool) (*Claim, error) {
-	c, err := p.Join(r)
+	c, err := p.join(r, func() *ticket { return nil })
 	if err != nil {
 		return nil, err
 	}
@@ -174,23 +187,38 @@ func (c *Claim) lock(kind int16, offset int64) error {
 }
 
 func (c *Claim) withdraw() {
-	_ = os.Remove(c.file.Name())
-	c.file.Close()
+	if c.file != nil {
+		_ = os.Remove(c.file.Name())
+		c.file.Close()
+	}
+	c.ticket.giveUp()
 }
 
 // Standing is where a waiting job stands.
 type Standing struct {
-	Place, Waiting int // from 1
+	Place, Waiting int // from 1; 0 while it stands in line
 	Needed, Free   int // slots
 	Next           *Job
 	Warnings       []error
-	// Behind is our user's job just before this one, if there is one.
-	Behind *Job
+	behind         lockedByte // of our user's job that has to start first, if there is one
+}
+
+type lockedByte struct {
+	path   string
+	offset int64
 }
 
 // Try starts the job if its turn has come. Otherwise it says where the job stands.
 func (c *Claim) Try() (standing Standing, started bool, err error) {
+	if ahead := c.ticket.ahead(); ahead > 0 {
+		return Standing{behind: lockedByte{c.ticket.file.Name(), ahead}}, false, nil
+	}
 	err = c.pool.locked(func() error {
+		if c.file == nil {
+			if err := c.enter(); err != nil {
+				return err
+			}
+		}
 		s, _, err := c.pool.read(false)
 		if err != nil {
 			return err
@@ -210,7 +238,7 @@ func (c *Claim) Try() (standing Standing, started bool, err error) {
 		standing = Standing{Place: place + 1, Waiting: len(queue), Needed: c.job.Slots(), Free: s.Free(), Next: queue[0]}
 		for _, job := range queue[:place] {
 			if job.User == me {
-				standing.Behind = job
+				standing.behind = lockedByte{job.file, waitingByte}
 			}
 		}
 		standing.Warnings = slices.Clone(s.Unheeded)
@@ -241,6 +269,9 @@ func (c *Claim) start(hosts machines.List, grant *Grant) error {
 
 // stopWaiting wakes the others, whose turn it may be now.
 func (c *Claim) stopWaiting() error {
+	if err := c.ticket.lock(unix.F_OFD_SETLK, unix.F_UNLCK); err != nil || c.file == nil {
+		return err
+	}
 	defer func() { _ = c.file.Chmod(0o644) }() // an event for their watches
 	return c.lock(unix.F_UNLCK, waitingByte)
 }
@@ -251,6 +282,9 @@ func (c *Claim) StandAside(pause func()) error {
 		return err
 	}
 	pause()
+	if err := c.ticket.lock(unix.F_OFD_SETLKW, unix.F_WRLCK); err != nil || c.file == nil {
+		return err
+	}
 	return lockByte(c.file, unix.F_OFD_SETLKW, unix.F_WRLCK, waitingByte)
 }
 
@@ -270,6 +304,7 @@ func (c *Claim) Leave() error {
 		return nil
 	}
 	c.file.Close()
+	defer c.ticket.giveUp()
 	return c.pool.locked(func() error {
 		s, own, err := c.pool.read(false)
 		if err != nil || s.Damaged[c.pool.names(os.Getuid())] != nil || own.deadJobs == nil {

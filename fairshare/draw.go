@@ -55,6 +55,11 @@ func (s *State) Draw(now time.Time) string {
 		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%v\t%s\t%s\n",
 			state, plain(job.User), job.PID, job.Slots(), now.Sub(since).Round(time.Second), plain(hosts), plain(job.Program))
 	}
+	for _, user := range slices.Sorted(maps.Keys(s.InLine)) {
+		if more := s.InLine[user]; more > 0 {
+			fmt.Fprintf(w, "%d more of %s's jobs wait\n", more, plain(user))
+		}
+	}
 	w.Flush()
 	return text.String()
 }

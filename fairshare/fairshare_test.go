@@ -197,3 +197,35 @@ func FuzzFiles(f *testing.F) {
 		}
 	})
 }
+
+// Only the foremost of a long line have files, and all start in order, whoever leaves or stands aside.
+func TestLongLine(t *testing.T) {
+	const jobs, leaver, sleeper = 3 * Foremost, Foremost + 4, Foremost + 9
+	pool := openPool(t, map[string]string{"machines": "a:1"})
+	var claims []*Claim
+	for range jobs {
+		claim, err := pool.Join(Request{Ranks: 1, SlotsPerRank: 1})
+		if err != nil {
+			t.Fatal(err)
+		}
+		claims = append(claims, claim)
+	}
+	if s, _ := pool.Look(); len(s.Jobs) != Foremost || s.InLine[s.Jobs[0].User] != jobs-Foremost {
+		t.Fatalf("%d jobs in the queue, and %v in line", len(s.Jobs), s.InLine)
+	}
+	_ = claims[leaver].Leave()
+	runInOrder := func(claims ...*Claim) {
+		for i, claim := range claims {
+			for _, c := range slices.Backward(claims[i:]) {
+				if _, started, err := c.Try(); err != nil || started != (c == claim) {
+					t.Fatalf("at turn %d, ticket %d: started %v, %v", i, c.ticket.number, started, err)
+				}
+			}
+			_ = claim.Leave()
+		}
+	}
+	_ = claims[sleeper].StandAside(func() {
+		runInOrder(slices.Concat(claims[:leaver], claims[leaver+1:sleeper], claims[sleeper+1:jobs-2])...)
+	})
+	runInOrder(claims[sleeper], claims[jobs-2], claims[jobs-1])
+}

@@ -23,6 +23,7 @@ import (
 //
 //	usage.UID.RANDOM  the user's charge, replaced as a whole
 //	job.UID.RANDOM    a job: its charge so far, its request, and then its grant
+//	line.UID          tickets, for the order of the user's waiting jobs
 //	imported          charges by name, from OpenPBS
 //	lock              held to look and decide
 //

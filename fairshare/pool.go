@@ -103,7 +103,17 @@ func (p *Pool) Look() (*State, error) {
 		_ = p.awaitLock(lock, unix.F_RDLCK)
 	}
 	s, _, err := p.read(true)
-	return s, err
+	if err != nil {
+		return nil, err
+	}
+	s.InLine = map[string]int{}
+	for _, job := range s.Queue() {
+		if _, counted := s.InLine[job.User]; !counted {
+			s.InLine[job.User] = p.countLine(namedUID(filepath.Base(job.file)))
+		}
+		s.InLine[job.User]--
+	}
+	return s, nil
 }
 
 // ledger is one user's files that hold charges.

@@ -59,6 +59,8 @@ type State struct {
 	Tree    *Tree
 	Jobs    []*Job
 	Charges map[string][]Charge // of jobs that have ended, by user
+	// InLine counts, by user, the jobs that wait behind the queue. Only Look fills it.
+	InLine map[string]int
 	// Damaged has an error for each file that cannot be read, by its owner.
 	Damaged map[string][]error
 }

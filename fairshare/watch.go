@@ -44,9 +44,9 @@ func (w *Watcher) wake() {
 // Await arranges for the next signal. A job behind another of its user's waits
 // for that one alone, so a sweep of a thousand jobs does not wake them all.
 func (w *Watcher) Await(standing Standing) {
-	if standing.Behind != nil {
+	if standing.behind.path != "" {
 		if w.timer.Stop(); !w.queued.Swap(true) {
-			go w.awaitJob(standing.Behind.file)
+			go w.awaitJob(standing.behind)
 		}
 		return
 	}
@@ -71,9 +71,9 @@ func (w *Watcher) Await(standing Standing) {
 	}()
 }
 
-func (w *Watcher) awaitJob(path string) {
-	if file, _, err := openOwned(path, unix.O_RDONLY); err == nil {
-		_ = lockByte(file, unix.F_OFD_SETLKW, unix.F_RDLCK, waitingByte)
+func (w *Watcher) awaitJob(b lockedByte) {
+	if file, _, err := openOwned(b.path, unix.O_RDONLY); err == nil {
+		_ = lockByte(file, unix.F_OFD_SETLKW, unix.F_RDLCK, b.offset)
 		file.Close()
 	}
 	w.queued.Store(false)

@@ -25,6 +25,7 @@ import (
 	"gompiexec/launcher/streams"
 	"gompiexec/launcher/transport"
 	"gompiexec/launcher/wire"
+	"gompiexec/machines"
 	"gompiexec/usage"
 )
 
@@ -59,6 +60,7 @@ type loop struct {
 
 	// These are for a job of a sweep.
 	swept     *plan.Surroundings // its hosts; nil outside one
+	findSpare func(lost machines.Host) (spare machines.Host, found bool)
 	measures  bool
 	measured  *usage.Job
 	hasOpened bool

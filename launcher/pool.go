@@ -163,6 +163,9 @@ func (p *poolClaim) takeSpare(r *cmdline.Request, ranks int, avoided func(machin
 }
 
 func describeStanding(s fairshare.Standing) string {
+	if s.Place == 0 {
+		return "earlier jobs of yours are still in the queue"
+	}
 	why := fmt.Sprintf("the job needs %d slots, and %d are free", s.Needed, s.Free)
 	if s.Place > 1 {
 		why = fmt.Sprintf("next is a job of %s's, which needs %d slots while %d are free", s.Next.User, s.Next.Slots(), s.Free)

@@ -69,6 +69,8 @@ func (l *loop) replace(p *plan.Planner, lost *plan.Host, news *[]string) bool {
 		spare, found = l.pool.takeSpare(l.Request, ranks, func(h machines.Host) bool {
 			return l.replacements.IsTaken(h) || slices.ContainsFunc(l.pool.hosts, func(own machines.Host) bool { return own.Key() == h.Key() })
 		})
+	} else if l.swept != nil {
+		spare, found = l.findSpare(lost.Host)
 	}
 	if found {
 		l.replacements.Replace(lost.Host, spare)

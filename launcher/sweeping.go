@@ -20,6 +20,7 @@ import (
 	"gompiexec/launcher/streams"
 	"gompiexec/launcher/sweep"
 	"gompiexec/launcher/wire"
+	"gompiexec/machines"
 	"gompiexec/topology"
 	"gompiexec/usage"
 )
@@ -34,6 +35,9 @@ type sweeper struct {
 	running map[*sweptJob]bool
 	ended   chan *sweptJob
 	status  int // not 0 once no more jobs are to start
+
+	spareAsked   chan spareRequest
+	sparesWanted []spareRequest
 
 	notices                  sync.Mutex // is held while the progress is drawn
 	saying                   sync.WaitGroup
@@ -56,7 +60,7 @@ type sweptJob struct {
 const lookAhead = 256
 
 func runSweep(request *cmdline.Request) error {
-	s := &sweeper{Request: request, running: map[*sweptJob]bool{}, ended: make(chan *sweptJob)}
+	s := &sweeper{Request: request, running: map[*sweptJob]bool{}, ended: make(chan *sweptJob), spareAsked: make(chan spareRequest)}
 	var file io.Reader = os.Stdin
 	var text []byte
 	var err error
@@ -150,6 +154,8 @@ func (s *sweeper) run(file io.Reader) {
 			}
 		case j := <-s.ended:
 			s.finish(j)
+		case r := <-s.spareAsked:
+			s.sparesWanted = append(s.sparesWanted, r)
 		case signal := <-signals:
 			s.signalled(signal.(syscall.Signal), stopper())
 		case <-progress:
@@ -170,7 +176,8 @@ func (s *sweeper) admit(j *sweptJob) {
 }
 
 func (s *sweeper) startAllThatFit() {
-	for s.status == 0 && len(s.waiting) > 0 {
+	s.giveSpares()
+	for s.status == 0 && len(s.waiting) > 0 && len(s.sparesWanted) == 0 {
 		needs := make([]sweep.Need, len(s.waiting))
 		for i, j := range s.waiting {
 			needs[i] = j.need
@@ -184,6 +191,7 @@ func (s *sweeper) startAllThatFit() {
 		j.parts, j.Started, j.loop = parts, time.Now(), newLoop(j.request, s.dialer)
 		j.loop.id += "_" + j.request.Output.SweepJob
 		j.loop.swept, j.loop.measures, s.running[j] = s.grant(parts), s.log != nil, true
+		j.loop.findSpare = func(lost machines.Host) (machines.Host, bool) { return s.askForSpare(j, lost) }
 		go func() {
 			j.Status = j.loop.runMachine()
 			s.ended <- j

@@ -1,10 +1,9 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,14 +21,17 @@ type standing struct {
 	// emptied is called when the last has gone.
 	emptied func()
 
-	mu       sync.Mutex
-	agents   map[string]*warmAgent // by where they are
+	mu     sync.Mutex
+	agents map[string]*warmAgent // by where they are
+	// trees has the agents that a batch system started for each list of hosts. The same list
+	// makes the same tree, in which each relay finds its own still warm.
+	trees    map[string][]*wire.WaitingAgent
 	stopping bool
 	dialers  []*transport.Dialer // those that have started processes or connections
 }
 
 func newStanding(ctx context.Context, emptied func()) *standing {
-	return &standing{ctx: ctx, emptied: emptied, agents: map[string]*warmAgent{}}
+	return &standing{ctx: ctx, emptied: emptied, agents: map[string]*warmAgent{}, trees: map[string][]*wire.WaitingAgent{}}
 }
 
 // dialer returns a job's way to its hosts.
@@ -50,19 +52,13 @@ func Lasting(d *transport.Dialer) (lasting Dialer, end func()) {
 	}
 }
 
-// linger is how long an agent stays without a job.
-func (d *warmDialer) linger() time.Duration {
-	const forever = 100 * 365 * 24 * time.Hour // it goes with whoever dialled it
-	return cmp.Or(d.KeepWarm, forever)
-}
-
 type warmAgent struct {
 	ready  chan struct{} // closed once it is dialled
 	mux    *wire.Mux     // nil if that failed
 	err    error
 	hangUp func()
 	jobs   int
-	until  time.Time
+	until  time.Time // zero for no limit
 }
 
 func (s *standing) change(apply func()) {
@@ -76,8 +72,9 @@ func (s *standing) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for place, a := range s.agents {
-		if a.jobs == 0 && (s.stopping || !time.Now().Before(a.until)) {
+		if a.jobs == 0 && (s.stopping || !a.until.IsZero() && !time.Now().Before(a.until)) {
 			delete(s.agents, place)
+			clear(s.trees)
 			a.hangUp()
 		}
 	}
@@ -100,23 +97,41 @@ func (d *warmDialer) use() {
 	d.used.Do(func() { d.standing.change(func() { d.standing.dialers = append(d.standing.dialers, d.Dialer) }) })
 }
 
-// Delegate keeps a batch system's agents with the process that starts them, which has to know which are warm.
-func (d *warmDialer) Delegate(target *wire.Target) bool {
-	return !d.Launcher.StartsWaitingAgents() && d.Dialer.Delegate(target)
-}
-
-// Prepare passes over the hosts that are warm.
+// Prepare has a batch system start only the agents that are not warm.
 func (d *warmDialer) Prepare(_ context.Context, targets []*wire.Target) {
 	if !d.Launcher.StartsWaitingAgents() {
 		return
 	}
-	d.standing.mu.Lock()
-	cold := slices.DeleteFunc(slices.Clone(targets), func(t *wire.Target) bool { return d.standing.agents[d.Place(*t)] != nil })
-	d.standing.mu.Unlock()
-	if len(cold) > 0 {
-		d.use()
+	s, list := d.standing, ""
+	var cold []*wire.Target
+	s.change(func() {
+		places := make([]string, len(targets))
+		for i, t := range targets {
+			places[i] = d.Place(*t)
+		}
+		list = strings.Join(places, "\n")
+		for i, t := range targets {
+			if tree := s.trees[list]; tree != nil && t.Waiting == nil {
+				t.Waiting = tree[i]
+			}
+			if t.Waiting == nil && s.agents[places[i]] == nil {
+				cold = append(cold, t)
+			}
+		}
+	})
+	if cold == nil {
+		return
 	}
-	d.Dialer.Prepare(d.standing.ctx, cold)
+	d.use()
+	d.Dialer.Prepare(s.ctx, cold)
+	if len(targets) <= d.FanOut {
+		return
+	}
+	tree := make([]*wire.WaitingAgent, len(targets))
+	for i, t := range targets {
+		tree[i] = t.Waiting
+	}
+	s.change(func() { s.trees[list] = tree })
 }
 
 func (d *warmDialer) Dial(ctx context.Context, target wire.Target) (wire.Link, error) {
@@ -142,15 +157,17 @@ func (d *warmDialer) open(ctx context.Context, target wire.Target) (link wire.Li
 	context.AfterFunc(ctx, func() {
 		s.change(func() {
 			a.jobs--
-			if time.Until(a.until) < d.linger() {
-				a.until = time.Now().Add(d.linger())
+			if d.KeepWarm > 0 && time.Until(a.until) < d.KeepWarm {
+				a.until = time.Now().Add(d.KeepWarm)
 			}
 			if s.agents[place] != a && a.jobs == 0 {
 				a.hangUp()
 			}
 		})
-		time.AfterFunc(d.linger(), s.expire)
-		s.expire()
+		if d.KeepWarm > 0 { // else it goes with whoever dialled it
+			time.AfterFunc(d.KeepWarm, s.expire)
+			s.expire()
+		}
 	})
 	select {
 	case <-a.ready:
@@ -202,6 +219,7 @@ func (s *standing) forget(place string, a *warmAgent) {
 	s.change(func() {
 		if s.agents[place] == a {
 			delete(s.agents, place)
+			clear(s.trees)
 		}
 		if a.jobs == 0 {
 			a.hangUp()

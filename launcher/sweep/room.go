@@ -91,6 +91,15 @@ func (r *Room) Next(waiting []Need) (index int, parts []Part) {
 	return -1, nil
 }
 
+// TakeBeside passes the waiting jobs, and returns parts of other hosts than a job has, or nil.
+func (r *Room) TakeBeside(held []Part, n Need) []Part {
+	room := ranksIn(r.free, n)
+	for _, p := range held {
+		room[p.Host] = 0
+	}
+	return r.take(n, fairshare.Pack(room, n.Ranks, n.PerHost))
+}
+
 func (r *Room) take(n Need, counts []int) (parts []Part) {
 	cut := func(free *[]int, count int) (taken []int) {
 		taken, *free = slices.Clone((*free)[:count]), (*free)[count:]
