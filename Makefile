@@ -5,7 +5,7 @@ VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' launcher/wire/messag
 GO_BUILD ?= CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_docs -ldflags '-s -w'
 ARCHES = amd64 arm64
 OTHER = $(filter-out $(shell go env GOARCH),$(ARCHES))
-NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
+NFPM = go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.1
 
 .PHONY: build demo test races soak fuzz bench lint docs install dist clean $(BIN)/gompiexec $(BIN)/rank always
 

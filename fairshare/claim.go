@@ -310,7 +310,7 @@ func (c *Claim) Leave() error {
 		if err != nil || s.Damaged[c.pool.names(os.Getuid())] != nil || own.deadJobs == nil {
 			return err
 		}
-		usage := usageFile{Version: formatVersion, Charge: Charge{At: time.Now()}}
+		usage := usageFile{Version: formatVersion, At: time.Now()}
 		for _, charge := range own.charges {
 			usage.Seconds += charge.decayed(usage.At, s.HalfLife)
 		}

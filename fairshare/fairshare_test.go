@@ -60,11 +60,11 @@ func TestSettingsAndDecay(t *testing.T) {
 func TestSharesDivideTheCPU(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	tree, _ := parseTree("f", strings.NewReader("ann 1 root 3\nben 2 root 1"), 10)
-	s := &State{Settings: Settings{HalfLife: 24 * time.Hour, UnknownShares: 10}, Hosts: machines.List{{Name: "a", Slots: 8}, {Name: "b", Slots: 8}}, Tree: tree, Charges: map[string][]Charge{"ann": {{}}, "ben": {{}}}}
+	s := &State{HalfLife: 24 * time.Hour, UnknownShares: 10, Hosts: machines.List{{Name: "a", Slots: 8}, {Name: "b", Slots: 8}}, Tree: tree, Charges: map[string][]Charge{"ann": {{}}, "ben": {{}}}}
 	start := time.Unix(1e9, 0)
 	now, ends, used := start, map[*Job]time.Time{}, map[string]float64{}
 	submit := func(user string) {
-		s.Jobs = append(s.Jobs, &Job{User: user, Request: Request{Ranks: 1 + random.IntN(12), SlotsPerRank: 1, Queued: now}})
+		s.Jobs = append(s.Jobs, &Job{User: user, Ranks: 1 + random.IntN(12), SlotsPerRank: 1, Queued: now})
 	}
 	submit("ann")
 	submit("ben")

@@ -92,7 +92,7 @@ func runSweep(request *cmdline.Request) error {
 }
 
 func (s *sweeper) parse(line int, words []string) *sweptJob {
-	j := &sweptJob{Record: sweep.Record{Line: line, Command: words}}
+	j := &sweptJob{Line: line, Command: words}
 	if j.request, j.refusal = s.ParseJob(line, words); j.refusal != nil {
 		return j
 	}

@@ -46,9 +46,9 @@ func parseEntry(entry string) ([]Host, error) {
 	fields = append(fields, "", "", "")
 
 	host := Host{Name: fields[0], Login: fields[2], NetName: fields[3], Slots: 1}
-	if at := strings.LastIndexByte(host.Name, '@'); at >= 0 {
-		attributes = append(attributes, "user", "=", host.Name[:at])
-		host.Name = host.Name[at+1:]
+	if user, name, found := strings.CutLast(host.Name, "@"); found {
+		attributes = append(attributes, "user", "=", user)
+		host.Name = name
 	}
 	if fields[1] != "" {
 		attributes = append(attributes, "nproc", "=", fields[1])

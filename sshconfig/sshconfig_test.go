@@ -55,16 +55,16 @@ func TestWhatNeedsOpenSSH(t *testing.T) {
 		"ControlMaster auto\nControlPath /no/such/%C":                                                                        false,
 		"PubkeyAuthentication yes\nVerifyHostKeyDNS yes\nMatch exec true\n KnownHostsCommand /usr/bin/sss_ssh_knownhosts %H": false, // FreeIPA
 		"Match exec true\n ProxyCommand /usr/bin/sss_ssh_knownhostsproxy -p %p %h":                                           false,
-		"KnownHostsCommand keys %f":          true,
-		"ControlPath /":                      true,
-		"ProxyJump gate":                     true,
-		"Match exec x\n Port 2":              true,
-		"PKCS11Provider card.so":             true,
-		"PreferredAuthentications hostbased": true,
-		"GSSAPIDelegateCredentials yes":      true,
-		"GSSAPIDelegateCredentials no":       false,
-		"IdentityFile ~other/key":            true,
-		"User \"unclosed":                    true,
+		"KnownHostsCommand keys %f":                                                                                          true,
+		"ControlPath /":                                                                                                      true,
+		"ProxyJump gate":                                                                                                     true,
+		"Match exec x\n Port 2":                                                                                              true,
+		"PKCS11Provider card.so":                                                                                             true,
+		"PreferredAuthentications hostbased":                                                                                 true,
+		"GSSAPIDelegateCredentials yes":                                                                                      true,
+		"GSSAPIDelegateCredentials no":                                                                                       false,
+		"IdentityFile ~other/key":                                                                                            true,
+		"User \"unclosed":                                                                                                    true,
 	} {
 		config, _ := load(t, text)
 		if obstacle := config.For("n1", "", 0).Obstacle; (obstacle != "") != needed {

@@ -65,7 +65,7 @@ func FuzzColumns(f *testing.F) {
 	f.Add("all,jobid%-3,maxrss%0")
 	f.Fuzz(func(t *testing.T, list string) {
 		var table Table
-		if len(list) < 100 && table.AddColumns(list) == nil && table.Format([]*Job{{Report: Report{Steps: []Step{{}}}}}) == "" {
+		if len(list) < 100 && table.AddColumns(list) == nil && table.Format([]*Job{{Steps: []Step{{}}}}) == "" {
 			t.Fatalf("%q prints nothing", list)
 		}
 	})

@@ -226,7 +226,7 @@ func (a *agent) survey(m *wire.Survey) {
 		t.ReadDevices("/")
 		t.ReadMIG(process.Output)
 	}
-	answer := &wire.Hardware{Host: rankmap.Host{Topology: t, Env: rankmap.DeviceEnv(os.Environ())}}
+	answer := &wire.Hardware{Topology: t, Env: rankmap.DeviceEnv(os.Environ())}
 	if m.Torch {
 		if answer.Store, err = a.offerStore(m); err != nil {
 			a.fail(err)

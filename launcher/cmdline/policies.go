@@ -93,7 +93,7 @@ func (p *parser) makePolicy(placings []placing, env []string) error {
 // options of placement, with _ for -, and Open MPI's for them.
 func SpawnPolicy(policy rankmap.Policy, hints []pmi.Pair) (*rankmap.Policy, error) {
 	pmixNames := map[string]string{"pmix.mapby": "map-by", "pmix.rankby": "rank-by", "pmix.bindto": "bind-to", "pmix.ppr": "ppr", "pmix.cpulist": "cpu-list"}
-	p := &parser{table: launchOptions[:], Request: Request{Policy: policy}, readsNoFiles: true}
+	p := &parser{table: launchOptions[:], Policy: policy, readsNoFiles: true}
 	for _, hint := range hints {
 		o := p.find(cmp.Or(pmixNames[hint.Key], strings.ReplaceAll(hint.Key, "_", "-")))
 		if o == nil || !o.places || o.isFlag() && isFalse(hint.Value) {

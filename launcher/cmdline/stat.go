@@ -42,7 +42,7 @@ func (s *StatRequest) Errand(host, batchSystem string) (*Request, error) {
 	}
 	r := defaults()
 	r.IsErrand, r.BatchSystem, r.InputRank = true, batchSystem, wire.NoRank
-	r.Commands = []Command{{Command: wire.Command{Args: args, Dir: "/"}, Ranks: 1, Hosts: hosts, Policy: &r.Policy}}
+	r.Commands = []Command{{Args: args, Dir: "/", Ranks: 1, Hosts: hosts, Policy: &r.Policy}}
 	if s.Watch {
 		r.Output.RawTerminal, r.InputRank = true, 0
 	}
@@ -89,11 +89,11 @@ func statComesFirst(*parser, string) error {
 
 func addJobs(p *parser, list string) error {
 	for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
-		if colon := strings.LastIndex(item, ":"); colon >= 0 {
-			if p.Stat.Host != "" && p.Stat.Host != item[:colon] {
+		if host, job, found := strings.CutLast(item, ":"); found {
+			if p.Stat.Host != "" && p.Stat.Host != host {
 				return errors.New("the jobs must be on one host")
 			}
-			p.Stat.Host, item = item[:colon], item[colon+1:]
+			p.Stat.Host, item = host, job
 		}
 		if item == "" {
 			continue
@@ -146,7 +146,7 @@ func unbundle(args []string) (split []string) {
 }
 
 func parseStat(args []string) (*Request, error) {
-	p := &parser{table: statOptions[:], given: map[*option]bool{}, Request: Request{Mode: Stat}}
+	p := &parser{table: statOptions[:], given: map[*option]bool{}, Mode: Stat}
 	for args = unbundle(args); len(args) > 0; {
 		rest, err := p.scanOptions(args, p.applyToStat)
 		args = rest

@@ -116,7 +116,7 @@ func (m *merger) takeFence(message pmi.Message) bool {
 	case complete:
 		m.rounds[key] = m.rounds[key][1:]
 	case opened:
-		m.send(&wire.PMI{Message: pmi.Message{Waiting: &pmi.Waiting{Fence: a.Fence, Host: a.Hosts[0]}}})
+		m.send(&wire.PMI{Waiting: &pmi.Waiting{Fence: a.Fence, Host: a.Hosts[0]}})
 	}
 	return true
 }
@@ -134,7 +134,7 @@ func (m *merger) roundLacking(f pmi.Fence, host int) (r *round, opened bool) {
 		for _, part := range parts {
 			merged.Hosts, merged.Data = append(merged.Hosts, part.Hosts...), append(merged.Data, part.Data...)
 		}
-		m.send(&wire.PMI{Message: pmi.Message{Arrival: merged}})
+		m.send(&wire.PMI{Arrival: merged})
 	}
 	m.rounds[key] = append(m.rounds[key], r)
 	return r, true

@@ -22,7 +22,7 @@ func (f *Fleet) track(b *branch, frame wire.Frame) bool {
 	send := func(m wire.Message) { b.send(wire.Frame{Hosts: []wire.HostID{id}, Message: m}) }
 	if _, isHello := frame.Message.(*wire.Hello); r == nil {
 		if isHello && id != b.head {
-			r = &relayed{replay: replay{got: 1}, target: f.targets[id], socket: "resume/" + rand.Text()}
+			r = &relayed{got: 1, target: f.targets[id], socket: "resume/" + rand.Text()}
 			r.target.Waiting, r.target.Delegated, f.relayed[id] = nil, nil, r
 			send(&wire.Resumable{Socket: r.socket, Limit: f.Access.Timeout})
 		}

@@ -154,7 +154,7 @@ func (j *Job) giveJob(ids []wire.HostID) {
 		}
 	}
 	if dead := j.survivors.told; dead != nil {
-		j.send(ids, &wire.PMI{Message: pmi.Message{Dead: slices.Clip(dead)}})
+		j.send(ids, &wire.PMI{Dead: slices.Clip(dead)})
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"gompiexec/launcher/wire"
 	"gompiexec/pmi"
-	"gompiexec/rankmap"
 )
 
 // modelAgent answers as an agent does, one message or step of a rank at a time.
@@ -88,7 +87,7 @@ func (a *modelAgent) sendPMI(m pmi.Message) { a.send(&wire.PMI{Message: m}) }
 func (a *modelAgent) receive(message wire.Message) {
 	switch m := message.(type) {
 	case *wire.Survey:
-		a.send(&wire.Hardware{Host: rankmap.Host{Topology: a.hardware}})
+		a.send(&wire.Hardware{Topology: a.hardware})
 	case *wire.World:
 		a.require(a.hasJob, "a world comes before the job")
 		a.start(m)

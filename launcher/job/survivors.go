@@ -35,7 +35,7 @@ func (j *Job) bereave(p pmi.Proc) {
 // tellSurvivors sends one message for all the deaths of one Step.
 func (j *Job) tellSurvivors() {
 	if s := &j.survivors; s.untold != nil {
-		j.tell(&wire.PMI{Message: pmi.Message{Dead: s.untold}})
+		j.tell(&wire.PMI{Dead: s.untold})
 		s.told, s.untold = append(s.told, s.untold...), nil
 	}
 }

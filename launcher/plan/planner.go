@@ -179,7 +179,7 @@ func (p *Planner) enlist(h *Host) {
 	}
 	h.hardware = p.Enlisted[0].hardware
 	if h.hardware == nil || h.share != nil {
-		p.Describe(h, &wire.Hardware{Host: rankmap.Host{Topology: p.hardware.captured, Env: rankmap.DeviceEnv(os.Environ())}})
+		p.Describe(h, &wire.Hardware{Topology: p.hardware.captured, Env: rankmap.DeviceEnv(os.Environ())})
 	}
 }
 

@@ -5,13 +5,12 @@ import (
 	"slices"
 
 	"gompiexec/launcher/wire"
-	"gompiexec/pmi"
 	"gompiexec/rankmap"
 )
 
 // DescribeWorld returns what a plan and its hosts decide of a world.
 func (p *Planner) DescribeWorld(planned *Plan) *wire.World {
-	w := &wire.World{World: pmi.World{Layout: planned.Layout}, Commands: planned.Commands, Input: wire.InputRoute{Rank: wire.NoRank}}
+	w := &wire.World{Layout: planned.Layout, Commands: planned.Commands, Input: wire.InputRoute{Rank: wire.NoRank}}
 	for _, h := range p.Enlisted {
 		w.Hosts, w.Names = append(w.Hosts, h.Address()), append(w.Names, h.Label())
 		if h.NetName != "" {

@@ -38,7 +38,7 @@ func (s source) isStill(file *os.File) bool {
 
 // NewSources takes the cache's settings.
 func NewSources(dir string, limit int64) *Sources {
-	return &Sources{Preload: wire.Preload{Dir: dir, Limit: limit}, byDigest: map[wire.Digest]source{}, byPath: map[string]wire.File{}}
+	return &Sources{Dir: dir, Limit: limit, byDigest: map[wire.Digest]source{}, byPath: map[string]wire.File{}}
 }
 
 // AddProgram takes the next command's, or "" for one that is not to be sent.

@@ -96,10 +96,8 @@ func (d *Dialer) login(ctx context.Context, cancel context.CancelCauseFunc, conf
 	}
 	supported := ssh.SupportedAlgorithms()
 	settings := &ssh.ClientConfig{
-		Config: ssh.Config{
-			Ciphers: config.Ciphers.Filter(supported.Ciphers), MACs: config.MACs.Filter(supported.MACs),
-			KeyExchanges: config.KeyExchanges.Filter(keyExchanges()),
-		},
+		Ciphers: config.Ciphers.Filter(supported.Ciphers), MACs: config.MACs.Filter(supported.MACs),
+		KeyExchanges:      config.KeyExchanges.Filter(keyExchanges()),
 		User:              config.User,
 		HostKeyCallback:   check.verify,
 		HostKeyAlgorithms: config.HostKeyAlgorithms.Filter(check.algorithms()),

@@ -13,7 +13,7 @@ import (
 
 // Listens reports whether a process listens on a Unix socket.
 func Listens(pid int) bool {
-	m := &member{id: id{pid: pid}}
+	m := &member{pid: pid}
 	m.readFiles(map[file]bool{})
 	return m.sockets != nil && readListeners("").include(m)
 }

@@ -55,7 +55,7 @@ func (t *Tree) look() []*member {
 	}
 	members := make([]*member, len(pids))
 	for i, pid := range pids {
-		members[i] = &member{id: id{pid: pid}, owner: t.ranks[pid], first: true}
+		members[i] = &member{pid: pid, owner: t.ranks[pid], first: true}
 		members[i].group, _ = unix.Getpgid(pid)
 	}
 	return members

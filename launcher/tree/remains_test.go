@@ -58,7 +58,7 @@ func play(grace time.Duration, actors ...actor) map[string]outcome {
 				if o := outcomes[a.name]; o.exists && a.ends > 0 && age >= a.ends {
 					outcomes[a.name] = outcome{ended: age}
 				} else if o.exists {
-					members = append(members, &member{id: id{pid: pid}, name: a.name, owner: rank})
+					members = append(members, &member{pid: pid, name: a.name, owner: rank})
 					a.act(members[len(members)-1], age, writerLives)
 				}
 			}

@@ -74,7 +74,7 @@ const (
 func New(config Config) *Tree {
 	return &Tree{
 		Config: config, listedAt: process.Now(), ranks: map[int]*Rank{}, streams: map[file]bool{}, strays: &Rank{exited: true},
-		awaited: map[*Rank]bool{}, ending: ending{woken: make(chan struct{}, 1)},
+		awaited: map[*Rank]bool{}, woken: make(chan struct{}, 1),
 	}
 }
 

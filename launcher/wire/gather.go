@@ -73,9 +73,8 @@ type Exits struct {
 
 // NewExits returns an Exits that expects none yet.
 func NewExits(send func(Message)) *Exits {
-	return &Exits{Gathering: Gathering[[]Exit]{
-		Send: func(parts [][]Exit) { send(&Exited{Ranks: slices.Concat(parts...)}) }, Patience: 20 * time.Millisecond,
-	}}
+	return &Exits{
+		Send: func(parts [][]Exit) { send(&Exited{Ranks: slices.Concat(parts...)}) }, Patience: 20 * time.Millisecond}
 }
 
 // Hold says that the job is being killed, so that no exit is news any more.
