@@ -4,12 +4,10 @@
 package agent
 
 import (
-	"fmt"
 	"io"
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -135,21 +133,6 @@ func Serve(link wire.Link, options Options) {
 
 // send leaves it to the link to say who we are.
 func (a *agent) send(m wire.Message) { a.link.Send(wire.Frame{Message: m}) }
-
-func (a *agent) hello() *wire.Hello {
-	var names unix.Utsname
-	_ = unix.Uname(&names)
-	hello := &wire.Hello{Hostname: unix.ByteSliceToString(names.Nodename[:]), CPUs: runtime.NumCPU(), Local: !a.Remote}
-	if !a.Alone && a.StandIn == nil {
-		// Containers share a kernel, yet are different hosts.
-		boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		network, _ := os.Readlink("/proc/self/ns/net")
-		hello.Network, hello.Addresses = string(boot)+network, ownAddresses()
-		hello.Identity = fmt.Sprint(hello.Hostname, hello.Network, os.Getuid())
-		hello.BusyPorts = sockets.ListeningPorts()
-	}
-	return hello
-}
 
 // handle must not block.
 func (a *agent) handle(frame wire.Frame) {

@@ -20,23 +20,25 @@ import (
 // oomKills is the kernel's count of its kills, of which each explains one death.
 type oomKills struct {
 	sync.Mutex
+	counting  *time.Timer
+	isCounted bool
 	explained int
 	victims   map[*rank]bool
 }
 
 // countLater keeps the first look out of the launch.
 func (k *oomKills) countLater() {
-	time.AfterFunc(20*time.Millisecond, func() {
+	k.counting = time.AfterFunc(20*time.Millisecond, func() {
 		k.Lock()
 		defer k.Unlock()
-		k.explained = process.OOMKills()
+		k.explained, k.isCounted = process.OOMKills(), true
 	})
 }
 
 func (k *oomKills) hit(r *rank) bool {
 	k.Lock()
 	defer k.Unlock()
-	if !k.victims[r] && process.OOMKills() > k.explained {
+	if k.isCounted && !k.victims[r] && process.OOMKills() > k.explained {
 		if k.victims == nil {
 			k.victims = map[*rank]bool{}
 		}

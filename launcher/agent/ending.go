@@ -115,6 +115,7 @@ func (a *agent) finish() {
 		a.stopWatching()
 	}
 	a.meter.Stop()
+	a.oom.counting.Stop()
 	if a.job.FinalUsage {
 		a.send(&wire.Usage{ID: wire.FinalQuery, Report: a.meter.Report(a.name, true)})
 	}

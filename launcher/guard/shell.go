@@ -32,8 +32,8 @@ type shell struct {
 	err     error // of its start
 }
 
-// spare gives a shell that guards no job, once it has started.
-var spare = make(chan func() *shell, 1)
+// spare gives shells that guard no job, each once it has started. A sweep needs one for each of its jobs on a host.
+var spare = make(chan func() *shell, 64)
 
 // Prepare starts the shell for the next New in the background. If no New comes,
 // Discard must.
@@ -43,9 +43,9 @@ func Prepare() {
 	spare <- func() *shell { return <-started }
 }
 
-// Discard ends a shell that was not needed.
+// Discard ends the shells that are not needed.
 func Discard() {
-	if s := takeSpare(); s != nil {
+	for s := takeSpare(); s != nil; s = takeSpare() {
 		s.end()
 	}
 }

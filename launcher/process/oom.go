@@ -1,12 +1,14 @@
 package process
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,21 +34,29 @@ func memoryGroups() (dirs []string) {
 	return dirs
 }
 
-// OOMKills returns how many processes the kernel has killed for lack of memory: in our cgroup,
-// if that counts them, and else on this host.
+// OOMKills returns how many processes the kernel has killed for lack of memory.
 func OOMKills() int {
-	var paths []string
+	count, _ := readOOMKills(oomCounter())
+	return count
+}
+
+// oomCounter is our cgroup's, if that counts them, and else this host's.
+var oomCounter = sync.OnceValue(func() string {
 	for _, dir := range memoryGroups() {
-		paths = append(paths, dir+"/memory.events", dir+"/memory.oom_control")
-	}
-	for _, path := range append(paths, "/proc/vmstat") {
-		text, _ := os.ReadFile(path)
-		if _, rest, found := strings.Cut(string(text), "\noom_kill "); found {
-			count, _ := strconv.Atoi(strings.Fields(rest)[0])
-			return count
+		for _, path := range []string{dir + "/memory.events", dir + "/memory.oom_control"} {
+			if _, found := readOOMKills(path); found {
+				return path
+			}
 		}
 	}
-	return 0
+	return "/proc/vmstat"
+})
+
+func readOOMKills(path string) (count int, found bool) {
+	text, _ := os.ReadFile(path)
+	_, rest, found := strings.Cut(string(text), "\noom_kill ")
+	_, _ = fmt.Sscan(rest, &count)
+	return count, found
 }
 
 // MemoryLimit returns the lowest of our cgroups' limits or, if it is less, the host's memory.

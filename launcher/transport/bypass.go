@@ -124,6 +124,8 @@ func (c *bypassCaller) isWorthIt(f wire.Frame) bool {
 	switch m := f.Message.(type) {
 	case *wire.Job:
 		return m.FaultTolerant // news of a death would wait for sshd twice
+	case *wire.Open:
+		return f.Job > 1 // it has served a job, and may serve many more
 	case *wire.FilePart:
 		if m.Left >= busyBytes {
 			return true
