@@ -171,7 +171,7 @@ func (w work) run(l launcher) (time.Duration, error) {
 		}
 		return end.Sub(crashed), ctx.Err()
 	}
-	return end.Sub(start), err
+	return end.Sub(start) - w.sleeps, err
 }
 
 func readNote(path string) (when time.Time, noted bool) {

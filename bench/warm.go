@@ -5,6 +5,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"time"
 
 	"gompiexec/testcluster"
 )
@@ -35,7 +36,7 @@ func openMasters(w work) (closeAll func()) {
 func prrte(program string) string { return testcluster.Prefix("openmpi5") + "/bin/" + program }
 
 func startPRRTE(w work) (end func()) {
-	shell(fmt.Sprintf("rm -f dvm; %s --daemonize --report-uri dvm --host %s; until [ -s dvm ]; do sleep 0.1; done", prrte("prte"), w.hostList()))
+	shell(fmt.Sprintf(": >prte.log; %s --report-uri dvm --host %s >prte.log & until grep -q ready prte.log; do sleep 0.1; done", prrte("prte"), w.hostList()))
 	return func() { shell(prrte("pterm") + " --dvm-uri file:dvm") }
 }
 
@@ -51,18 +52,21 @@ func warmWorks() []work {
 	const masters = "Hydra 4 over SSH masters"
 	hydra := launcher{masters, func(w work) []string { return append(strings.Fields(warmHydra), "-hosts", w.hostList()) }}
 	prun := launcher{"prun", func(w work) []string {
-		return []string{prrte("prun"), "--dvm-uri", "file:dvm", "--bind-to", "none", "--map-by", "slot:nolocal", "-n", w.ranks()}
+		return []string{prrte("prun"), "--dvm-uri", "file:dvm", "--bind-to", "none", "--map-by", "slot:oversubscribe", "-n", w.ranks()}
 	}}
 	sweep := &launcher{ours.name, func(w work) []string {
 		writeFile("jobs", strings.Repeat("-n 4 /bin/true\n", sweepJobs))
-		return append([]string{"gompiexec", "--sweep", "jobs"}, when(!w.slurm, "-host", w.hostList())...)
+		return append([]string{"gompiexec", "--sweep", "jobs"}, append(when(!w.slurm, "-host", w.hostList()), when(w.warm, "--keep-warm", "1m")...)...)
 	}}
+	hydraLoops := []launcher{loops(masters, warmHydra+" -hosts node$k:4")}
 	list := []work{
 		{name: "warm: 16 hosts x 4, beside SSH masters", program: "/bin/true", rounds: 31, warm: true, peers: []launcher{hydra}, setUp: openMasters},
-		{name: "warm: 16 hosts x 4, beside PRRTE", program: "/bin/true", rounds: 31, warm: true, peers: []launcher{prun}, setUp: startPRRTE},
+		// prun hangs on ranks that end at once.
+		{name: "warm: 16 hosts x 4, beside PRRTE", program: "/bin/sleep 0.3", sleeps: 300 * time.Millisecond, rounds: 31, warm: true, peers: []launcher{prun}, setUp: startPRRTE},
 		{name: "warm: 16 hosts x 4, under Slurm", program: "/bin/true", rounds: 21, warm: true, peers: []launcher{hydra4, hydra5, srun}, slurm: true},
-		{name: "sweep: 400 jobs of 4 ranks, 16 hosts", rounds: 5, us: sweep, peers: []launcher{loops(masters, warmHydra+" -hosts node$k:4")}, setUp: openMasters},
-		{name: "sweep: the same under Slurm", rounds: 1, us: sweep, peers: []launcher{loops("srun", "srun -w node$k -N 1 -n 4")}, slurm: true},
+		{name: "sweep: 400 jobs of 4 ranks, 16 warm hosts", rounds: 5, warm: true, us: sweep, peers: hydraLoops, setUp: openMasters},
+		{name: "sweep: the same, but we log in first", rounds: 5, us: sweep, peers: hydraLoops, setUp: openMasters},
+		{name: "sweep: the same, under Slurm", rounds: 1, us: sweep, peers: []launcher{loops("srun", "srun -w node$k -N 1 -n 4")}, slurm: true},
 	}
 	for i := range list {
 		list[i].hosts, list[i].perHost = 16, 4

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"gompiexec/testcluster"
 )
@@ -23,7 +24,8 @@ type work struct {
 	warm  bool
 	slurm bool
 
-	recovers bool // it is timed up to the recoveryNote
+	recovers bool          // it is timed up to the recoveryNote
+	sleeps   time.Duration // which is not counted
 	setUp    func(work) (undo func())
 	large    bool      // it needs largeProgram
 	us       *launcher // if not ours

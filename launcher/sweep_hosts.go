@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"gompiexec/fairshare"
@@ -31,7 +30,7 @@ type sweepHosts struct {
 // reachSweepHosts logs in to them all, and leaves out those that fail.
 func reachSweepHosts(request *cmdline.Request) (*sweepHosts, error) {
 	survey := *request
-	survey.Mode, survey.Access.FanOut, survey.Access.Lasts, survey.Access.KeepWarm = cmdline.ShowTopology, math.MaxInt32, true, 0
+	survey.Mode, survey.Access.Lasts = cmdline.ShowTopology, true
 	c := &checker{loop: newLoop(&survey, nil), report: check.NewReport(), ctx: context.Background()}
 	if err := c.prepare(); err != nil {
 		return nil, err

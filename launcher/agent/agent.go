@@ -71,6 +71,8 @@ type agent struct {
 	starting      sync.WaitGroup // worlds whose ranks are being started
 	explaining    sync.WaitGroup // why they could not be
 	begun, killed atomic.Bool
+	hasSpawned    atomic.Bool
+	beginFinish   func() // may be called again
 	arrivals      arrivals
 	oom           oomKills
 	reservation   atomic.Pointer[os.File] // of a port
@@ -90,7 +92,7 @@ func Serve(link wire.Link, options Options) {
 	a.send(a.hello())
 
 	finished := make(chan struct{})
-	finish := sync.OnceFunc(func() {
+	a.beginFinish = sync.OnceFunc(func() {
 		go func() {
 			defer close(finished)
 			a.finish()
@@ -105,7 +107,7 @@ func Serve(link wire.Link, options Options) {
 			if m, ok := frame.Message.(*wire.Finish); ok {
 				a.stopPreloading()
 				a.urge(m.Urgency)
-				finish()
+				a.beginFinish()
 			} else {
 				a.handle(frame)
 			}
@@ -115,7 +117,7 @@ func Serve(link wire.Link, options Options) {
 		default:
 			a.stopPreloading()
 			a.abandon()
-			finish()
+			a.beginFinish()
 		}
 	}()
 	for waiting := true; waiting; {

@@ -26,7 +26,17 @@ func (a *agent) sendPMI(m pmi.Message) {
 			a.noteAbort(a.rank(m.Abort.Proc))
 		}
 	}
+	if m.Call != nil && m.Call.Spawn != nil {
+		a.hasSpawned.Store(true)
+	}
 	a.send(&wire.PMI{Message: m})
+}
+
+// finishIfLast spares a job that has run on this host alone the round trip for Finish, once nothing else can come.
+func (w *world) finishIfLast(exit wire.Exit) {
+	if exit.Clean() && int(w.cleanExits.Add(1)) == w.size && w.ID == 0 && !w.hasSpawned.Load() {
+		w.beginFinish()
+	}
 }
 
 // AwaitExit passes over a rank's first process, whose exit says more.

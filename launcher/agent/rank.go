@@ -108,6 +108,7 @@ func (w *world) startRank(r *rank, null int, start process.StartFunc) error {
 				}
 				w.exits.Add(exit)
 				w.forget(r)
+				w.finishIfLast(exit)
 			}()
 		},
 	}

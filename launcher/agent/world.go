@@ -36,6 +36,7 @@ type world struct {
 	warnings       []string
 	receiver       *preload.Receiver // nil if there is nothing to copy
 	cancelled      atomic.Bool
+	cleanExits     atomic.Int64
 	started        chan struct{} // closed once no more of its ranks will be
 }
 

@@ -25,13 +25,13 @@ type Sweep struct {
 // isSweepsOwn reports whether an option holds for all of a sweep, as those that choose or reach hosts do.
 func isSweepsOwn(o *option) bool {
 	const names = "sweep sweep-log f machine default-hostfile host machinefilepath nolocal rmk pool umask accept-new-hosts launcher launcher-exec " +
-		"launcher-exec-args r port-range ssh-only host-timeout topology-root"
+		"launcher-exec-args r port-range ssh-only keep-warm host-timeout topology-root"
 	return slices.ContainsFunc(strings.Fields(names), o.hasName)
 }
 
 // isNotForSweeps is the same for those that cannot have their effect in one.
 func isNotForSweeps(o *option) bool {
-	const names = "arch rankfile rankmap taskmap soft stdin s pty pmi_args keep-warm fan-out no-tree json " +
+	const names = "arch rankfile rankmap taskmap soft stdin s pty pmi_args fan-out no-tree json " +
 		"check dry-run show-topology show-apinfo shares import-usage stop-warm"
 	return slices.ContainsFunc(strings.Fields(names), o.hasName)
 }
@@ -70,6 +70,7 @@ func (p *parser) checkSweep() error {
 			return fmt.Errorf("each job would write over %s\nhint: put %%j, the job's line, in its name", pattern)
 		}
 	}
+	p.Access.FanOut = machines.MaxHosts // each job has other hosts, which no one tree would suit
 	p.Mode, p.Sweep.defaults = RunSweep, slices.DeleteFunc(p.Sweep.defaults, func(d placing) bool { return isSweepsOwn(d.option) })
 	return nil
 }
@@ -100,7 +101,7 @@ func (r *Request) ParseJob(line int, words []string) (*Request, error) {
 	}
 	p.Machines, p.DefaultMachines, p.MachinesPath, p.Policy.SkipLocal = nil, nil, "", false
 	p.Access, p.SSHArgs, p.SrunArgs, p.BatchSystem, p.TopologyRoot = r.Access, r.SSHArgs, r.SrunArgs, r.BatchSystem, r.TopologyRoot
-	p.Pool, p.InputRank, p.Access.KeepWarm = r.Pool, wire.NoRank, 0
+	p.Pool, p.InputRank = r.Pool, wire.NoRank
 	for i := range p.Commands {
 		c := &p.Commands[i]
 		c.Hosts = nil
