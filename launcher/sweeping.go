@@ -79,13 +79,20 @@ func runSweep(request *cmdline.Request) error {
 		return err
 	}
 	defer s.end()
+	meet := s.log.Reading()
 	err = cmdline.EachJob(request.Sweep.File, bytes.NewReader(text), func(line int, words []string) error {
 		s.total++
+		if _, hasSucceeded := meet(words); hasSucceeded {
+			return nil
+		}
 		j := s.parse(line, words)
 		return errors.Join(j.refusal, s.checkFit(j))
 	})
 	if err != nil {
 		return err
+	}
+	if s.total == 0 && request.Sweep.File != "-" {
+		return errors.New(request.Sweep.File + " has no jobs")
 	}
 	s.run(file)
 	return s.sumUp()
@@ -109,14 +116,11 @@ func (s *sweeper) parse(line int, words []string) *sweptJob {
 
 // read brings the jobs that have not succeeded, and nil for each that has.
 func (s *sweeper) read(file io.Reader) <-chan *sweptJob {
-	jobs := make(chan *sweptJob, 16)
+	jobs, meet := make(chan *sweptJob, 16), s.log.Reading()
 	go func() {
 		defer close(jobs)
 		err := cmdline.EachJob(s.Sweep.File, file, func(line int, words []string) error {
-			repeat, hasSucceeded := 0, false
-			if s.log != nil {
-				repeat, hasSucceeded = s.log.Meet(words)
-			}
+			repeat, hasSucceeded := meet(words)
 			var j *sweptJob
 			if !hasSucceeded {
 				j = s.parse(line, words)

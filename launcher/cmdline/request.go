@@ -38,6 +38,7 @@ type Request struct {
 	Path    string // for ShowApinfo and ImportUsage
 	Stat    StatRequest
 	Sweep   Sweep
+	site    *siteFiles
 	JSON    bool
 	Verbose bool
 	Quiet   bool

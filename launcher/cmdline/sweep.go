@@ -83,6 +83,7 @@ func EachJob(name string, file io.Reader, use func(line int, words []string) err
 // ParseJob returns the launch for a line of the sweep that r is. It has yet to be given hosts.
 func (r *Request) ParseJob(line int, words []string) (*Request, error) {
 	p := &parser{table: launchOptions[:], given: map[*option]bool{}, separator: ":", Request: defaults()}
+	p.site = r.site
 	for _, d := range r.Sweep.defaults {
 		if err := p.apply(d.option, d.name, d.value); err != nil {
 			return nil, err

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"gompiexec/machines"
 )
@@ -79,7 +80,10 @@ func (p *parser) readVariables() error {
 	}), p.Env...)
 	v.add(p.Env, inOptions)
 	p.variables = v
-	for _, file := range parameterFiles(v) {
+	if p.site == nil {
+		p.site = &siteFiles{sync.OnceValue(openMPIsDirectory), map[string][]parameter{}}
+	}
+	for _, file := range parameterFiles(v, p.site.etc()) {
 		if err := p.readParameters(file); err != nil {
 			return err
 		}
@@ -101,8 +105,8 @@ type parameterFile struct {
 }
 
 // parameterFiles returns those that may exist, the weakest first (mca_base_var.c of Open MPI).
-func parameterFiles(v variables) (files []parameterFile) {
-	home, etc := os.Getenv("HOME"), openMPIsDirectory()
+func parameterFiles(v variables, etc string) (files []parameterFile) {
+	home := os.Getenv("HOME")
 	if etc != "" {
 		files = []parameterFile{{etc + "/prte-mca-params.conf", prrtePrefix, inSystemFile}, {etc + "/openmpi-mca-params-override.conf", openMPIPrefix, inOverrideFile}}
 	}
@@ -143,19 +147,41 @@ func openMPIsDirectory() string {
 
 // readParameters passes over a file that cannot be opened and over other lines, as Open MPI does.
 func (p *parser) readParameters(f parameterFile) error {
-	file, err := os.Open(f.path)
-	if err != nil {
-		return nil
+	parameters, err := p.site.read(f.path)
+	for _, found := range parameters {
+		p.variables.set(f.prefix+found.key, variable{found.value, f.layer, f.path + ": " + found.key})
+		p.InFiles = append(p.InFiles, f.prefix+found.key)
 	}
-	defer file.Close()
-	return machines.EachEntry(f.path, file, func(line string) error {
-		if key, value, found := strings.Cut(line, "="); found {
-			key = strings.TrimSpace(key)
-			p.variables.set(f.prefix+key, variable{strings.Trim(strings.TrimSpace(value), `"'`), f.layer, f.path + ": " + key})
-			p.InFiles = append(p.InFiles, f.prefix+key)
+	return err
+}
+
+// siteFiles reads each file of parameters once, for all the jobs of a sweep.
+type siteFiles struct {
+	etc    func() string
+	byPath map[string][]parameter
+}
+
+type parameter struct{ key, value string }
+
+func (s *siteFiles) read(path string) ([]parameter, error) {
+	parameters, isRead := s.byPath[path]
+	if isRead {
+		return parameters, nil
+	}
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		err := machines.EachEntry(path, file, func(line string) error {
+			if key, value, found := strings.Cut(line, "="); found {
+				parameters = append(parameters, parameter{strings.TrimSpace(key), strings.Trim(strings.TrimSpace(value), `"'`)})
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
 		}
-		return nil
-	})
+	}
+	s.byPath[path] = parameters
+	return parameters, nil
 }
 
 // setting returns the strongest variable that stands for an option. A name that starts with !

@@ -36,7 +36,6 @@ type Log struct {
 	file      *os.File
 	seed      maphash.Seed
 	succeeded map[[2]uint64]bool // by command and repeat
-	seen      map[uint64]int
 }
 
 // OpenLog keeps other sweeps from it, until we exit.
@@ -48,7 +47,7 @@ func OpenLog(path string) (*Log, error) {
 	if errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 		return nil, errors.New(path + " is the log of a sweep that still runs")
 	}
-	l := &Log{file: file, seed: maphash.MakeSeed(), succeeded: map[[2]uint64]bool{}, seen: map[uint64]int{}}
+	l := &Log{file: file, seed: maphash.MakeSeed(), succeeded: map[[2]uint64]bool{}}
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return l, err
 	}
@@ -83,12 +82,18 @@ func (l *Log) hash(command []string) uint64 {
 	return maphash.String(l.seed, string([]rune(strings.Join(command, "\x00"))))
 }
 
-// Meet takes each job of the file in turn.
-func (l *Log) Meet(command []string) (repeat int, hasSucceeded bool) {
-	key := l.hash(command)
-	repeat = l.seen[key]
-	l.seen[key]++
-	return repeat, l.succeeded[[2]uint64{key, uint64(repeat)}]
+// Reading returns a function that takes each job of the file in turn. There may be no log.
+func (l *Log) Reading() (meet func(command []string) (repeat int, hasSucceeded bool)) {
+	seen := map[uint64]int{}
+	return func(command []string) (int, bool) {
+		if l == nil {
+			return 0, false
+		}
+		key := l.hash(command)
+		repeat := seen[key]
+		seen[key]++
+		return repeat, l.succeeded[[2]uint64{key, uint64(repeat)}]
+	}
 }
 
 // Append writes a record in one piece.
