@@ -32,12 +32,13 @@ test:
 # The tests again with the race detector, also in the binary that the scripts drive, and the
 # coverage of them all. The scripts that are left out measure or limit memory, threads or time, or add only time.
 MEASURING = TestScripts/^(leftovers|many|neighbours|safety|stat|streams|streams-remote|bypass|silence|suspend|slurm|mpi-intel|mpi-older|stacks|torch|survivors|first-run|network|peers|.*-warm)$$
+SCRIPTS ?= .
 races:
 	set -e; cover=$$(mktemp -d); trap 'rm -rf "$$cover"' EXIT; \
 	RAPID_SEED=$(SEED) go test -short -count=1 -race -cover -coverpkg=./... $$(go list ./... | grep -v -e /testcluster -e /bench) \
 		-args -test.gocoverdir="$$cover" >"$$cover/log" || { cat "$$cover/log"; exit 1; }; \
 	GOMPIEXEC_TEST_COVER="$$cover" GO_BUILD='go build -race -cover -tags urfave_cli_no_docs' \
-		go test -count=1 -timeout 20m -skip '$(MEASURING)' ./testcluster -launches 30; \
+		go test -count=1 -timeout 20m -run '/$(SCRIPTS)' -skip '$(MEASURING)' ./testcluster -launches 30; \
 	go tool covdata percent -i "$$cover"
 
 LAUNCHES ?= 1000
