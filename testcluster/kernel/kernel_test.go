@@ -32,13 +32,11 @@ func TestOnARealKernel(t *testing.T) {
 	for _, script := range scripts {
 		name := filepath.Base(script)
 		t.Run(name, func(t *testing.T) {
-			if name == "arm64.sh" || name == "mounts.sh" { // long, and not timed
-				t.Parallel()
-			}
 			run := exec.Command(vm, "run", "bash", "testdata/lib.sh", "testdata/kernel/"+name)
 			run.Dir, run.Env = stage, append(os.Environ(), "PATH="+stage+"/bin:/usr/bin:/usr/sbin")
-			if name != "placement.sh" && name != "slurm.sh" { // those need all the CPUs
-				run.Env = append(run.Env, "VM_CPUS=2")
+			if name == "arm64.sh" || name == "mounts.sh" { // long, and in need of no second CPU
+				t.Parallel()
+				run.Env = append(run.Env, "VM_CPUS=1")
 			}
 			if output, err := run.CombinedOutput(); err != nil {
 				t.Errorf("%v\n%s", err, output)
