@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"regexp"
@@ -31,9 +32,10 @@ func main() {
 	if !testcluster.Staged() {
 		os.Exit(onCluster(chosen))
 	}
-	fmt.Printf("%-42s %9s %7s  %s\n", "Work (medians in ms)", "gompiexec", "ratio", "peers, the fastest first")
 	for _, w := range chosen {
-		w.measure()
+		if strconv.Itoa(w.clusterSize()) == os.Getenv("CLUSTER_HOSTS") {
+			w.measure()
+		}
 	}
 }
 
@@ -48,12 +50,21 @@ func onCluster(chosen []work) int {
 		log.Print(err)
 		return 1
 	}
-	hosts := 1
+	fmt.Printf("%-42s %9s %7s  %s\n", "Work (medians in ms)", "gompiexec", "ratio", "peers, the fastest first")
+	sizes := map[int]bool{}
 	for _, w := range chosen {
-		hosts = max(hosts, w.hosts)
+		sizes[w.clusterSize()] = true
 	}
-	return testcluster.Run(".", stage, hosts, os.Args[1:])
+	for _, hosts := range slices.Sorted(maps.Keys(sizes)) {
+		if status := testcluster.Run(".", stage, hosts, os.Args[1:]); status != 0 {
+			return status
+		}
+	}
+	return 0
 }
+
+// clusterSize is no more than the work needs. Each host adds interfaces to the login host, which MPI libraries probe.
+func (w work) clusterSize() int { return max(1, w.hosts) }
 
 // maxFailures drops a peer that hangs or fails, as Open MPI's does on short jobs.
 const maxFailures = 2
