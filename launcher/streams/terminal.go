@@ -27,32 +27,44 @@ const RestoreOption = "--internal-restore-terminal"
 
 // MakeRaw stops us, as it would any program, while we are in the background.
 func (t *Terminal) MakeRaw() error {
-	modes, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	// In the background we stop here, and not with the modes of the shell's prompt in hand.
+	if err := unix.IoctlSetInt(unix.Stdin, unix.TCSBRK, 1); err != nil {
+		return err
+	}
+	watch, err := startWatcher() // first, as we may be killed at any moment
 	if err != nil {
 		return err
 	}
 	before, err := term.MakeRaw(unix.Stdin)
 	if err != nil {
+		watch.Close()
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.before = before
-	raw, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	t.before, t.watch = before, watch
+	return sendModes(watch)
+}
+
+func startWatcher() (watch *os.File, err error) {
+	watch, theirs, err := process.Pipe(true)
 	if err != nil {
-		return err
-	}
-	ours, theirs, err := process.Pipe(true)
-	if err != nil {
-		return err
+		return nil, err
 	}
 	defer unix.Close(theirs)
-	t.watch = ours
 	_, err = process.Start(&process.Spec{
 		Path: process.Self, Args: []string{os.Args[0], RestoreOption}, Files: []uintptr{uintptr(unix.Stdin), uintptr(theirs), uintptr(theirs)},
 		Sys: syscall.SysProcAttr{Setsid: true}, Changed: func(syscall.WaitStatus, *syscall.Rusage) {},
 	})
-	return errors.Join(err, binary.Write(ours, binary.NativeEndian, [2]unix.Termios{*modes, *raw}))
+	return watch, errors.Join(err, sendModes(watch))
+}
+
+func sendModes(watch *os.File) error {
+	modes, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	return binary.Write(watch, binary.NativeEndian, modes)
 }
 
 // Restore reports whether the terminal was raw.
@@ -73,18 +85,19 @@ func (t *Terminal) Restore() bool {
 // that has been quicker.
 func RestoreIfKilled() error {
 	signal.Ignore(unix.SIGTERM, unix.SIGHUP, unix.SIGINT)
-	var modes [2]unix.Termios
+	var before, raw unix.Termios
 	launcher := os.Stdout
-	if err := binary.Read(launcher, binary.NativeEndian, &modes); err != nil {
+	if err := binary.Read(launcher, binary.NativeEndian, &before); err != nil {
 		return err
 	}
+	knowsRaw := binary.Read(launcher, binary.NativeEndian, &raw) == nil
 	if n, _ := launcher.Read(make([]byte, 1)); n > 0 {
 		return nil
 	}
-	if now, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS); err != nil || *now != modes[1] {
+	if now, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS); err != nil || knowsRaw && *now != raw {
 		return err
 	}
-	return unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, &modes[0])
+	return unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, &before)
 }
 
 // TerminalSize returns that of our stdin.
